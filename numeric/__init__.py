@@ -1,0 +1,1 @@
+"""Numbers, computed from the expressions that `postselect.symbolic` derives."""

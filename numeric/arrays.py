@@ -1,0 +1,91 @@
+"""Checked input, in either arithmetic: float64 arrays, or object arrays of mpmath numbers."""
+
+import operator
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from fractions import Fraction
+from typing import Any
+
+import mpmath
+import numpy as np
+from numpy.typing import NDArray
+
+from postselect.symbolic.errors import InputError
+
+Array = NDArray[Any]
+
+GUARD_DIGITS = 15
+MAX_DIGITS = 2000
+
+# mpmath keeps one precision per process, so threads take turns.
+_precision_lock = threading.RLock()
+
+
+@contextmanager
+def working_digits(dps: int | None) -> Iterator[None]:
+    """Compute with `dps` digits and some to spare, then restore the caller's precision."""
+    if dps is None:
+        yield
+        return
+    dps = whole_number(dps, "dps", most=MAX_DIGITS)
+    with _precision_lock, mpmath.workdps(dps + GUARD_DIGITS):
+        yield
+
+
+def is_exact(*arrays: Any) -> bool:
+    """Whether any of these holds mpmath numbers."""
+    return any(np.asarray(array).dtype == object for array in arrays)
+
+
+def to_mpmath(value: Any) -> Array:
+    """An object array of mpmath numbers. Floats keep their exact binary value."""
+    return np.asarray(np.frompyfunc(_number, 1, 1)(np.asarray(value, dtype=object)), dtype=object)
+
+
+def _number(value: Any) -> Any:
+    if isinstance(value, Fraction):
+        return mpmath.mpf(value.numerator) / value.denominator
+    return mpmath.mpmathify(value.item() if isinstance(value, np.generic) else value)
+
+
+def as_array(value: Any, name: str, *, exact: bool = False, allow_complex: bool = False) -> Array:
+    """`value` as finite numbers; with `exact`, as mpmath numbers at the working precision."""
+    if np.ma.is_masked(value):
+        raise InputError(f"{name} has masked entries; remove or fill them")
+    try:
+        array = np.asarray(value)
+        if array.dtype.kind not in "biufc":
+            array = array.astype(object).astype(complex)
+            array = array if array.imag.any() else array.real
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must be a rectangular array of numbers ({error})") from error
+    if array.dtype.kind == "c" and not allow_complex:
+        raise InputError(f"{name} is complex; give real numbers")
+    array = array.astype(complex if array.dtype.kind == "c" else float, copy=False)
+    if not np.isfinite(array).all():
+        where = f" at index {np.argwhere(~np.isfinite(array))[0].tolist()}" if array.ndim else ""
+        raise InputError(f"{name} is NaN or infinite{where}; give finite numbers")
+    return to_mpmath(value) if exact else array
+
+
+def positive_number(value: Any, name: str, *, allow_zero: bool = False) -> float:
+    number = as_array(value, name)
+    if number.ndim or number < 0 or (number == 0 and not allow_zero):
+        wanted = "zero or a positive number" if allow_zero else "a positive number"
+        raise InputError(f"{name} must be {wanted}, not {value!r}")
+    return float(number)
+
+
+def whole_number(value: Any, name: str, *, least: int = 1, most: int | None = None) -> int:
+    try:
+        # 1e6 is how people write a million.
+        number = int(value) if isinstance(value, float) and value.is_integer() else value
+        number = operator.index(number)
+    except TypeError:
+        raise InputError(f"{name} must be a whole number, not {value!r}") from None
+    if number < least:
+        raise InputError(f"{name} must be at least {least}, not {number}")
+    if most is not None and number > most:
+        raise InputError(f"{name} is {number:,}, past the limit of {most:,}")
+    return number

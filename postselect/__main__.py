@@ -1,0 +1,3 @@
+from postselect.cli import main
+
+main(prog_name="postselect")

@@ -1,0 +1,1 @@
+"""Exact mathematics: expressions in, expressions out."""
