@@ -1,0 +1,122 @@
+"""Damped Newton ascent on a batch of smooth objectives."""
+
+from collections.abc import Callable
+
+import mpmath
+import numpy as np
+
+from postselect.numeric.arrays import Array
+from postselect.numeric.linalg import solve
+from postselect.symbolic.errors import ConvergenceError
+
+Jet = tuple[Array, Array, Array]
+"""Values (b,), gradients (b, d) and Hessians (b, d, d)."""
+
+Objective = Callable[[Array, Array], Jet]
+"""From parameters (b, d), and the rows of the batch that they belong to, to a jet."""
+
+TOLERANCE = 1e-10
+ROUNDING_TOLERANCE = 1e-7
+MAX_STEPS = 200
+MAX_HALVINGS = 60
+
+
+def maximise(objective: Objective, start: Array) -> tuple[Array, Array]:
+    """Climb from each row of `start`; return the points, and which are strict local maxima.
+
+    A value that is not finite marks a point outside the parameter space. Convergence is judged
+    by the step and not by the gradient, which also vanishes on the way to a supremum at infinity.
+    """
+    theta = np.array(start, dtype=float)
+    converged = np.full(len(theta), theta.shape[1] == 0)
+    if theta.size == 0:
+        return theta, converged
+    with np.errstate(all="ignore"):
+        rows = np.arange(len(theta))
+        jet = tuple(np.array(part, dtype=float) for part in objective(theta, rows))
+        alive = _is_finite(jet)
+        scale = np.full(theta.shape, np.inf)
+        last_size = np.full(len(theta), np.inf)
+        for _ in range(MAX_STEPS):
+            rows, jet = rows[alive], tuple(part[alive] for part in jet)
+            if not len(rows):
+                break
+            step, concave, width = _ascent_step(jet[1], jet[2])
+            scale[rows] = np.minimum(scale[rows], width)
+            size = np.max(np.abs(step) / (np.abs(theta[rows]) + scale[rows]), axis=1)
+            stalled = (size < ROUNDING_TOLERANCE) & (size > last_size[rows] / 2)
+            done = (size < TOLERANCE) | stalled
+            last_size[rows] = size
+            theta[rows[done]] += step[done]
+            converged[rows[done]] = concave[done]
+            alive = _line_search(objective, theta, rows, step, jet, ~done)
+    return theta, converged
+
+
+def polish(objective: Objective, theta: Array, dps: int) -> Array:
+    """Refine maximisers, given as mpmath numbers, to `dps` digits at the working precision."""
+    rows = np.arange(len(theta))
+    if theta.size == 0:
+        return theta
+    for _ in range(30):
+        _, gradient, hessian = objective(theta, rows)
+        step = solve(hessian, gradient[..., None])[..., 0]
+        theta = theta - step
+        width = np.abs(np.diagonal(hessian, axis1=1, axis2=2)) ** -0.5
+        if np.all(np.abs(step) <= (np.abs(theta) + width) * mpmath.mpf(10) ** -dps):
+            return theta
+    raise ConvergenceError(f"Newton's method did not settle to {dps} digits")
+
+
+def _is_finite(jet: tuple[Array, ...]) -> Array:
+    value, gradient, hessian = jet
+    return np.isfinite(value + gradient.sum(axis=1) + hessian.sum(axis=(1, 2)))
+
+
+def _ascent_step(gradient: Array, hessian: Array) -> tuple[Array, Array, Array]:
+    """Newton's step, turned uphill where need be; concavity; and each coordinate's scale."""
+    diagonal = np.abs(np.diagonal(hessian, axis1=1, axis2=2))
+    width = np.where(diagonal > 0, diagonal, 1) ** -0.5
+    scaled = -hessian * width[:, :, None] * width[:, None, :]
+    slope = (gradient * width)[..., None]
+    try:
+        pivots = np.diagonal(np.linalg.cholesky(scaled), axis1=1, axis2=2)
+        if pivots.min() > 1e-6:
+            step = np.linalg.solve(scaled, slope)
+            return step[..., 0] * width, np.ones(len(step), dtype=bool), width
+    except np.linalg.LinAlgError:
+        pass  # Some row is not concave here, which the slower route handles.
+    curvature, axes = np.linalg.eigh(scaled)
+    step = axes @ (axes.mT @ slope / np.maximum(np.abs(curvature), 1e-14)[..., None])
+    return step[..., 0] * width, curvature[:, 0] > 1e-14, width
+
+
+def _line_search(
+    objective: Objective,
+    theta: Array,
+    rows: Array,
+    step: Array,
+    jet: tuple[Array, ...],
+    wanted: Array,
+) -> Array:
+    """Halve each wanted step until it climbs. Updates `theta` and `jet`; returns who moved."""
+    moved = np.zeros(len(rows), dtype=bool)
+    trying = np.flatnonzero(wanted)
+    for _ in range(MAX_HALVINGS):
+        if not len(trying):
+            break
+        point = theta[rows[trying]] + step[trying]
+        trial = objective(point, rows[trying])
+        slope = np.sum(jet[1][trying] * step[trying], axis=1)
+        gain = trial[0] - jet[0][trying]
+        # Near the top the gain drowns in rounding, and the slope along the step decides.
+        drowned = np.abs(gain) < 1e-9 * (1 + np.abs(trial[0]))
+        flatter = np.abs(np.sum(trial[1] * step[trying], axis=1)) <= slope
+        climbs = _is_finite(trial) & ((gain > 1e-4 * slope) | (drowned & flatter))
+        theta[rows[trying[climbs]]] = point[climbs]
+        for part, new in zip(jet, trial, strict=True):
+            part[trying[climbs]] = new[climbs]
+        moved[trying[climbs]] = True
+        trying = trying[~climbs]
+        step[trying] /= 2
+    return moved
