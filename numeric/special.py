@@ -1,0 +1,49 @@
+"""Numbers for the functions of `postselect.symbolic.special`, in either arithmetic.
+
+These sit in inner loops, so they check nothing: NaN, or a point outside the domain, gives NaN.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import mpmath
+import numpy as np
+
+from postselect.numeric import logspace, normal, tails_mpmath
+from postselect.numeric.arrays import is_exact, to_mpmath
+from postselect.symbolic import special
+
+Implementation = Callable[..., Any]
+
+
+def _either_arithmetic(in_float64: Implementation, in_mpmath: Implementation) -> Implementation:
+    """One function of broadcastable arguments, which uses mpmath if any of them does."""
+
+    def at_point(*point: Any) -> Any:
+        return mpmath.nan if any(map(mpmath.isnan, point)) else +in_mpmath(*point)
+
+    def implementation(*args: Any) -> Any:
+        with np.errstate(all="ignore"):
+            # NumPy would take a long Python integer for an object.
+            if is_exact(*(arg for arg in args if not isinstance(arg, int))):
+                return np.frompyfunc(at_point, len(args), 1)(*map(to_mpmath, args))
+            return in_float64(*(np.asarray(arg, dtype=float) for arg in args))[()]
+
+    return implementation
+
+
+normal_logcdf = _either_arithmetic(normal.logcdf, tails_mpmath.normal_logcdf)
+normal_loginterval = _either_arithmetic(normal.loginterval, tails_mpmath.normal_loginterval)
+log_add_exp = _either_arithmetic(np.logaddexp, tails_mpmath.log_add_exp)
+log_sub_exp = _either_arithmetic(logspace.log_sub_exp, tails_mpmath.log_sub_exp)
+
+IMPLEMENTATIONS: dict[type, Implementation] = {
+    special.NormalLogCdf: normal_logcdf,
+    special.NormalLogInterval: normal_loginterval,
+    special.LogAddExp: log_add_exp,
+    special.LogSubExp: log_sub_exp,
+}
+
+for _function, _implementation in IMPLEMENTATIONS.items():
+    if issubclass(_function, special.LogFunction):
+        _function._imp_ = staticmethod(_implementation)
