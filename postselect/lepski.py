@@ -1,0 +1,238 @@
+"""Lepski's rule: the coarsest estimate that agrees with every finer one."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from postselect.lepski_results import Benchmark, Selection, Smoothed, TargetRisk
+from postselect.numeric.arrays import Array, as_array, positive_number, whole_number
+from postselect.numeric.lepski import Norm, first_passing, simulate_errors
+from postselect.symbolic.errors import InputError
+
+__all__ = ["benchmark", "linear_smoothers", "risk", "select", "thresholds"]
+
+NORMS = {"l1": 1, "l2": 2, "euclidean": 2, "rms": 2, "sup": np.inf, "max": np.inf, "inf": np.inf}
+
+
+def select(
+    estimates: Any,
+    thresholds: Any,
+    constant: float = 4.0,
+    *,
+    norm: str | float | Callable[[Array], float] | None = None,
+    axis: int | None = None,
+) -> Selection:
+    """The smallest j with |T_j − T_k| ≤ constant·s_k for every finer k.
+
+    `estimates` is (..., J), coarse to fine, and `thresholds` is (J,) or one row per sequence.
+    With a `norm`, each estimate is a vector or a function's values on a grid: (..., J, points).
+    The norm is "l1", "l2", "rms", "sup", a number p ≥ 1, or a function of one difference.
+    `axis` names another coarse-to-fine axis; with a norm, the axes after it make one estimate.
+    """
+    T = as_array(estimates, "estimates", allow_complex=True)
+    least = 1 if norm is None else 2
+    if T.ndim < least:
+        wanted = "a sequence" if norm is None else "one row per candidate when a norm is given"
+        raise InputError(f"estimates has shape {T.shape}; give {wanted}, coarse to fine")
+    axis = whole_number(-least if axis is None else axis, "axis", least=-T.ndim, most=T.ndim - 1)
+    axis %= T.ndim
+    place = T.ndim - 1 if norm is None else min(axis, T.ndim - 2)
+    T = np.moveaxis(T, axis, place).copy()
+    batch, shape = T.shape[:place], T.shape[place:]
+    if 0 in shape:
+        raise InputError("estimates is empty; give at least one candidate")
+    s = _checked_thresholds(thresholds, T.shape[: place + 1])
+    constant = positive_number(constant, "constant")
+    size = np.abs if norm is None else _norm(norm)
+    rows = T.reshape(-1, *shape)
+    allowed = np.broadcast_to(constant * s, (*batch, shape[0]))
+    index = first_passing(rows, allowed.reshape(-1, shape[0]), size)
+    chosen = rows[np.arange(len(rows)), index].reshape(batch + shape[1:])[()]
+    found = index.reshape(batch) if batch else int(index[0])
+    return Selection(found, chosen, T, np.broadcast_to(s, allowed.shape), constant, size)
+
+
+def thresholds(sd: Any, delta: float) -> Array:
+    """sd·√(2·log(2J/δ)) for J Gaussian estimates along the last axis.
+
+    With probability at least 1 − δ, every estimate is within its threshold of its own mean,
+    however they are correlated.
+    """
+    sd = np.atleast_1d(_positive(sd, "sd"))
+    return sd * math.sqrt(2 * (math.log(2 * sd.shape[-1]) - math.log(_checked_delta(delta))))
+
+
+def benchmark(
+    bias_bounds: Any,
+    thresholds: Any,
+    *,
+    sd: Any = None,
+    delta: float | None = None,
+    constant: float = 4.0,
+) -> Benchmark:
+    """The coarsest j* with B_j ≤ s_j, and the guarantee |T_selected − θ| ≤ (constant + 2)·s_j*.
+
+    The guarantee holds whenever every estimate is within its threshold of its mean. For a lower
+    bound on the probability of that, give the Gaussian estimates' `sd`, or the `delta` that the
+    thresholds were made with.
+    """
+    B = as_array(bias_bounds, "bias_bounds")
+    if B.ndim != 1 or not B.size or (B < 0).any() or (np.diff(B) > 0).any():
+        raise InputError(
+            "bias_bounds must be one sequence, not negative, that never rises from coarse to fine"
+        )
+    s = _checked_thresholds(thresholds, B.shape, "bias_bounds")
+    if positive_number(constant, "constant") < 4:
+        raise InputError(f"constant is {constant}; the guarantee needs 4 or more")
+    probability = None if delta is None else 1 - _checked_delta(delta)
+    if sd is not None:
+        sd = _positive(sd, "sd")
+        if sd.shape != s.shape or delta is not None:
+            raise InputError(f"give either delta, or sd as {len(s)} numbers")
+        probability = max(0.0, 1 - sum(math.erfc(z / math.sqrt(2)) for z in s / sd))
+    if not (s >= B).any():
+        note = "no benchmark exists: every bias bound is above its threshold; add finer candidates"
+        return Benchmark(None, None, None, note)
+    j = int(np.argmax(s >= B))
+    note = "holds whenever every estimate is within its threshold of its mean"
+    note += "; give sd or delta for the probability" if probability is None else ""
+    return Benchmark(j, float((constant + 2) * s[j]), probability, note)
+
+
+def linear_smoothers(weights: Any, y: Any, sigma: Any = None, *, noise_cov: Any = None) -> Smoothed:
+    """The estimates `weights[j] @ y` and their covariance, with the candidates on the last axis.
+
+    `weights[j]` is the j-th smoother, coarse to fine: N weights, or a (points, N) matrix.
+    `y` is (N,) or (batch, N). Give the noise as `sigma`, one deviation or one per observation,
+    or as an N×N `noise_cov`.
+    """
+    W, y = as_array(weights, "weights"), as_array(y, "y")
+    if W.ndim < 2 or y.shape[-1:] != W.shape[-1:]:
+        raise InputError(
+            f"weights has shape {W.shape} and y has {y.shape}; give (J, N) or (J, points, N) "
+            "weights for N observations"
+        )
+    if (sigma is None) == (noise_cov is None):
+        raise InputError("give the noise as either sigma or noise_cov")
+    W = np.moveaxis(W, 0, -2)
+    noise = _positive(sigma, "sigma") if noise_cov is None else _covariance(noise_cov, "noise_cov")
+    N = y.shape[-1]
+    if noise.shape not in ([(), (N,)] if noise_cov is None else [(N, N)]):
+        raise InputError(
+            f"the noise has shape {noise.shape}; give sigma as 1 or {N} numbers, "
+            f"or noise_cov as {N}×{N}"
+        )
+    cov = (W * noise**2 if noise_cov is None else W @ noise) @ W.mT
+    sd = np.sqrt(np.diagonal(cov, axis1=-2, axis2=-1).clip(min=0))
+    return Smoothed(np.tensordot(y, W, (-1, -1)), (cov + cov.mT) / 2, sd)
+
+
+def risk(
+    mean: Any,
+    cov: Any,
+    thresholds: Any,
+    target: Any,
+    *,
+    constant: float = 4.0,
+    trials: int = 10**5,
+    seed: int | None = 0,
+) -> TargetRisk:
+    """The MSE and bias of Lepski's estimate about `target`, for T ~ N(mean, cov), by simulation.
+
+    `mean` is (..., J); leading axes are separate problems, simulated independently.
+    """
+    mean, target = np.atleast_1d(as_array(mean, "mean")), as_array(target, "target")
+    cov, batch, J = _covariance(cov, "cov"), mean.shape[:-1], mean.shape[-1]
+    if cov.shape not in [(J, J), (*batch, J, J)] or target.shape not in [(), batch]:
+        raise InputError(
+            f"mean has shape {mean.shape}, cov {cov.shape} and target {target.shape}; "
+            f"give a {J}×{J} cov and one target for each sequence of means"
+        )
+    s = _checked_thresholds(thresholds, mean.shape, "mean")
+    allowed = np.broadcast_to(positive_number(constant, "constant") * s, mean.shape)
+    trials, rng = whole_number(trials, "trials", least=2), np.random.default_rng(seed)
+    bias, cov = mean - target[..., None], np.broadcast_to(cov, (*batch, J, J))
+    moments, errors, p = np.empty((2, *batch)), np.empty((2, *batch)), np.empty(mean.shape)
+    for i in np.ndindex(batch):
+        moments[:, *i], errors[:, *i], p[i] = simulate_errors(
+            bias[i], cov[i], allowed[i], trials, rng
+        )
+    return TargetRisk(
+        mse=moments[1],
+        mse_se=errors[1],
+        bias=moments[0],
+        bias_se=errors[0],
+        probabilities=p,
+        # A candidate that no trial selected is rare, not impossible.
+        probabilities_se=np.sqrt(np.maximum(p * (1 - p), 1 / trials) / trials),
+        fixed_mse=bias**2 + np.diagonal(cov, axis1=-2, axis2=-1),
+        method=f"sampling, {trials:,} trials",
+    )
+
+
+def _positive(value: Any, name: str) -> Array:
+    array = as_array(value, name)
+    if not array.size or (array <= 0).any():
+        found = f", and holds {array.min():g}" if array.size else ""
+        raise InputError(f"{name} must be positive numbers{found}")
+    return array
+
+
+def _checked_delta(delta: float) -> float:
+    if positive_number(delta, "delta") >= 1:
+        raise InputError(f"delta is a probability of failure, and must be below 1, not {delta}")
+    return float(delta)
+
+
+def _checked_thresholds(value: Any, shape: tuple[int, ...], beside: str = "estimates") -> Array:
+    s = np.array(_positive(value, "thresholds"), ndmin=1)
+    fits = all(a in (1, b) for a, b in zip(s.shape[::-1], shape[::-1], strict=False))
+    if s.shape[-1] != shape[-1] or s.ndim > len(shape) or not fits:
+        raise InputError(
+            f"thresholds has shape {s.shape}, which does not match {beside}; "
+            f"give one threshold for each of the {shape[-1]} candidates"
+        )
+    falls = np.argwhere(s[..., 1:] < s[..., :-1])
+    if len(falls):
+        raise InputError(
+            f"thresholds decrease after index {', '.join(map(str, falls[0]))}; order the "
+            "candidates from coarse to fine, or raise the thresholds to their running maximum"
+        )
+    return s
+
+
+def _covariance(value: Any, name: str) -> Array:
+    cov = as_array(value, name)
+    if cov.ndim < 2 or cov.shape[-1] != cov.shape[-2]:
+        raise InputError(f"{name} must be a square matrix, not of shape {cov.shape}")
+    variance = _positive(np.diagonal(cov, axis1=-2, axis2=-1), f"the diagonal of {name}")
+    sd = np.sqrt(variance)[..., None]
+    scaled = cov / (sd * sd.mT)
+    if np.abs(scaled - scaled.mT).max() > 1e-8 or np.linalg.eigvalsh(scaled).min() < -1e-8:
+        raise InputError(f"{name} must be symmetric and positive semidefinite")
+    return (cov + cov.mT) / 2
+
+
+def _norm(norm: Any) -> Norm:
+    if callable(norm):
+
+        def each(differences: Array) -> Array:
+            sizes = [[norm(one) for one in row] for row in differences]
+            size = as_array(sizes, "the value of norm")
+            if size.shape != differences.shape[:2] or (size < 0).any():
+                raise InputError("norm must give one number, not negative, for one difference")
+            return size
+
+        return each
+    p = NORMS.get(norm.lower()) if isinstance(norm, str) else norm
+    if not isinstance(p, int | float | np.number) or not p >= 1:
+        raise InputError(f"norm must be one of {', '.join(NORMS)}, a number p ≥ 1 or a function")
+
+    def p_norm(differences: Array) -> Array:
+        flat = differences.reshape(*differences.shape[:2], math.prod(differences.shape[2:]))
+        size = np.linalg.norm(flat, float(p), axis=-1)
+        return size / math.sqrt(flat.shape[-1]) if str(norm).lower() == "rms" else size
+
+    return p_norm
