@@ -38,3 +38,10 @@ def log_integral(log_density: Callable[[Array], Array], lo: Array, hi: Array) ->
     logs = log_density(lo + width * (1 + _NODES[:, None]) / 2)
     peak = logs.max(axis=0)
     return peak + np.log(width) + np.log(_WEIGHTS / 2 @ np.exp(logs - peak))
+
+
+def complement_where(wrong_side: Array, log_p: Array) -> Array:
+    """Replace log p by log(1 − p) at the marked points, where p is not near 1."""
+    index = np.flatnonzero(wrong_side)
+    log_p[index] = np.log1p(-np.exp(log_p[index]))
+    return log_p

@@ -8,8 +8,9 @@ from typing import Any
 
 import mpmath
 import numpy as np
+import sympy
 
-from postselect.numeric import logspace, normal, tails_mpmath
+from postselect.numeric import logspace, ncx2, ncx2_mpmath, normal, tails_mpmath
 from postselect.numeric.arrays import is_exact, to_mpmath
 from postselect.symbolic import special
 
@@ -32,12 +33,26 @@ def _either_arithmetic(in_float64: Implementation, in_mpmath: Implementation) ->
     return implementation
 
 
+def _marcum_q(library: Any, logsf: Implementation) -> Implementation:
+    return lambda m, a, b: library.exp(logsf(b * b, 2 * m, a * a))
+
+
+ncx2_logpdf = _either_arithmetic(ncx2.logpdf, ncx2_mpmath.logpdf)
+ncx2_logcdf = _either_arithmetic(ncx2.logcdf, ncx2_mpmath.logcdf)
+ncx2_logsf = _either_arithmetic(ncx2.logsf, ncx2_mpmath.logsf)
+ncx2_loginterval = _either_arithmetic(ncx2.loginterval, ncx2_mpmath.loginterval)
+marcum_q = _either_arithmetic(_marcum_q(np, ncx2.logsf), _marcum_q(mpmath, ncx2_mpmath.logsf))
 normal_logcdf = _either_arithmetic(normal.logcdf, tails_mpmath.normal_logcdf)
 normal_loginterval = _either_arithmetic(normal.loginterval, tails_mpmath.normal_loginterval)
 log_add_exp = _either_arithmetic(np.logaddexp, tails_mpmath.log_add_exp)
 log_sub_exp = _either_arithmetic(logspace.log_sub_exp, tails_mpmath.log_sub_exp)
 
 IMPLEMENTATIONS: dict[type, Implementation] = {
+    special.Ncx2LogPdf: ncx2_logpdf,
+    special.Ncx2LogCdf: ncx2_logcdf,
+    special.Ncx2LogSf: ncx2_logsf,
+    special.Ncx2LogInterval: ncx2_loginterval,
+    sympy.marcumq: marcum_q,
     special.NormalLogCdf: normal_logcdf,
     special.NormalLogInterval: normal_loginterval,
     special.LogAddExp: log_add_exp,

@@ -1,0 +1,95 @@
+"""The noncentral χ² for one moderate df, where the Poisson mixture is a fixed polynomial.
+
+With a = df/2, y = x/2 and m = nc/2, the density is a power series in my, and for one x each tail
+is a power series in m. The coefficients are positive and are cached. The limits below keep every
+factor inside float64's range, so that the only log is the last step.
+"""
+
+import math
+from functools import lru_cache
+
+import numpy as np
+from scipy.special import gammaincc
+
+from postselect.numeric.arrays import Array
+
+LARGEST = 512.0
+"""The largest x and nc served. A power of two, so that scaling by it is exact."""
+
+_WIDTH = 16
+_ORDERS = np.arange(1.0, 28 * _WIDTH)
+
+
+def serves(x: Array, df: float, nc: Array) -> Array:
+    """The points within the limits, at which the central density is far from underflow."""
+    if not 1e-3 <= df <= 200:
+        return np.array(False)
+    a = df / 2
+    least = 2 * math.exp((math.lgamma(a + 1) - 300) / max(a, 1))
+    return (x >= least) & (x <= LARGEST) & (nc >= 0) & (nc <= LARGEST)
+
+
+def _rows_needed(a: float, my: float) -> int:
+    """Past their peak, the terms of all three series fall faster than a Poisson law's."""
+    peak = math.sqrt(a * a / 4 + my) - a / 2
+    return math.ceil((peak + 8.5 * math.sqrt(peak) + 12) / _WIDTH)
+
+
+def _polynomials(coefficients: Array, t: Array) -> Array:
+    """Coefficients (rows, series, _WIDTH) at t: one matrix product, then Horner's rule on rows."""
+    powers = np.empty((_WIDTH, len(t)))
+    powers[0], stride = 1, t
+    for known in (1, 2, 4, 8):
+        np.multiply(powers[:known], stride, out=powers[known : 2 * known])
+        stride = stride * stride
+    rows = (coefficients.reshape(-1, _WIDTH) @ powers).reshape(*coefficients.shape[:2], -1)
+    total = rows[-1]
+    for row in rows[-2::-1]:
+        total *= stride
+        total += row
+    return total
+
+
+def _running_product(first: float, ratios: Array) -> Array:
+    return np.concatenate([[first], ratios]).cumprod()
+
+
+def _in_rows(*series: Array) -> Array:
+    stacked = np.stack([coefficients.reshape(-1, _WIDTH) for coefficients in series], axis=1)
+    # Subnormal numbers are slow, and these terms never count.
+    return np.where(stacked < 1e-290, 0, stacked)
+
+
+@lru_cache(maxsize=256)
+def _density_coefficients(a: float) -> Array:
+    return _in_rows(_running_product(1, (LARGEST / 2) ** 2 / (_ORDERS * (a + (_ORDERS - 1)))))
+
+
+@lru_cache(maxsize=256)
+def _tail_coefficients(a: float, y: float) -> Array:
+    # The gamma cdfs of shapes a + j and a + j + 1 differ by steps[j].
+    steps = _running_product(y**a * math.exp(-y) / (a * math.gamma(a)), y / (a + _ORDERS))
+    below = steps[::-1].cumsum()[::-1]
+    above = np.concatenate([[gammaincc(a, y)], steps[:-1]]).cumsum()
+    poisson = _running_product(1, LARGEST / 2 / _ORDERS)
+    return _in_rows(poisson * below, poisson * above)
+
+
+def logpdf(x: Array, df: Array, nc: Array) -> Array:
+    a, y, m = float(df) / 2, x / 2, nc / 2
+    my = np.atleast_1d(m * y)
+    coefficients = _density_coefficients(a)[: _rows_needed(a, my.max())]
+    (total,) = _polynomials(coefficients, my / (LARGEST / 2) ** 2)
+    return np.log(total * np.exp(-m) * (y**a / math.gamma(a) * np.exp(-y) / x))
+
+
+def logtail(x: Array, df: Array, nc: Array, upper: bool) -> Array:
+    a, y, nc = float(df) / 2, float(x) / 2, np.atleast_1d(nc)
+    coefficients = _tail_coefficients(a, y)[: _rows_needed(a, y * nc.max() / 2)]
+    # The upper series may be cut short where it is the larger tail, so the cdf picks the side.
+    cdf, sf = _polynomials(coefficients, nc / LARGEST) * np.exp(nc / -2)
+    wanted, other, direct = (sf, cdf, cdf > 0.5) if upper else (cdf, sf, cdf < 0.5)
+    result = np.log(wanted)
+    index = np.flatnonzero(~direct)
+    result[index] = np.log1p(-other[index])
+    return result
