@@ -4,9 +4,6 @@ The density is a Bessel function of ξ, and Hankel's expansion of it in 1/ξ int
 to a normal tail and a short correction (Temme's expansion of the Marcum function).
 """
 
-from collections.abc import Iterator
-from itertools import count, islice
-
 import numpy as np
 from scipy.special import erfcx
 
@@ -21,12 +18,9 @@ def serves(x: Array, df: Array, nc: Array) -> Array:
     return (xi >= 30) & (df * df <= 4 * xi) & stable
 
 
-def _terms(order: Array, xi: Array) -> Iterator[Array]:
-    """The terms of √(2πξ) e^(−ξ) I_order(ξ), after the leading 1."""
-    square, step, term = order * order, 0.5 / xi, np.ones_like(xi)
-    for k in count(1):
-        term = term * (((k - 0.5) ** 2 - square) / k) * step
-        yield term
+def _term_ratio(k: int, order: Array, xi: Array) -> Array:
+    """Term k over term k − 1, in the expansion of √(2πξ) e^(−ξ) I_order(ξ)."""
+    return ((k - 0.5) ** 2 - order * order) / (2 * k * xi)
 
 
 def _geometry(x: Array, nc: Array) -> tuple[Array, Array, Array]:
@@ -48,8 +42,10 @@ def _last_order(df: Array, xi: Array) -> int:
 
 def logpdf(x: Array, df: Array, nc: Array) -> Array:
     xi, distance, excess = _geometry(x, nc)
-    total = 1 + sum(islice(_terms(df / 2 - 1, xi), _last_order(df, xi)))
-    log_ratio = (df / 2 - 1) * np.log1p(excess)
+    order, total = df / 2 - 1, np.ones_like(xi)
+    for k in range(_last_order(df, xi), 0, -1):
+        total = 1 + total * _term_ratio(k, order, xi)
+    log_ratio = order * np.log1p(excess)
     return log_ratio - distance * distance / 2 + np.log(total / np.sqrt(8 * np.pi * xi))
 
 
@@ -60,10 +56,15 @@ def logtail(x: Array, df: Array, nc: Array, upper: bool) -> Array:
     normal_tail = erfcx(depth)
     # moment k is the integral of t^(−k − 1/2) exp(−exponent·(t − 1)) over t > 1.
     moment = 2 - 2 * np.sqrt(np.pi) * depth * normal_tail
-    correction = np.zeros_like(xi)
-    orders = range(1, _last_order(df, xi) + 1)
-    for k, lower, higher in zip(orders, _terms(a - 1, xi), _terms(a, xi), strict=False):
-        correction += (lower * ratio - higher) * moment
+    # Term k is (ratio · its value at order a − 1) − (its value at order a). The two nearly
+    # cancel, so their difference has its own recurrence.
+    term, difference, correction = np.ones_like(xi), excess, np.zeros_like(xi)
+    drift = (2 * a - 1) / (2 * xi)
+    for k in range(1, _last_order(df, xi) + 1):
+        factor, shift = _term_ratio(k, a, xi), drift / k
+        difference = difference * (factor + shift) + term * shift
+        term = term * factor
+        correction += difference * moment
         moment = (1 - exponent * moment) / (k + 0.5)
     total = normal_tail + np.copysign(np.sqrt(xi / ratio / (2 * np.pi)), distance) * correction
     log_p = (a - 0.5) * np.log1p(excess) - exponent + np.log(total / 2)

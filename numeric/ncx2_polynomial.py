@@ -26,12 +26,19 @@ def serves(x: Array, df: float, nc: Array) -> Array:
         return np.array(False)
     a = df / 2
     least = 2 * math.exp((math.lgamma(a + 1) - 300) / max(a, 1))
-    return (x >= least) & (x <= LARGEST) & (nc >= 0) & (nc <= LARGEST)
+    x_fits, nc_fits = (x >= least) & (x <= LARGEST), (nc >= 0) & (nc <= LARGEST)
+    if not x.ndim and x_fits:
+        return nc_fits  # NumPy is slow to combine one truth value with many.
+    return x_fits & nc_fits
 
 
-def _rows_needed(a: float, my: float) -> int:
+def _peak(a: float, my: float) -> float:
+    """The order of the density's largest term."""
+    return math.sqrt(a * a / 4 + my) - a / 2
+
+
+def _rows_needed(peak: float) -> int:
     """Past their peak, the terms of all three series fall faster than a Poisson law's."""
-    peak = math.sqrt(a * a / 4 + my) - a / 2
     return math.ceil((peak + 8.5 * math.sqrt(peak) + 12) / _WIDTH)
 
 
@@ -78,18 +85,15 @@ def _tail_coefficients(a: float, y: float) -> Array:
 def logpdf(x: Array, df: Array, nc: Array) -> Array:
     a, y, m = float(df) / 2, x / 2, nc / 2
     my = np.atleast_1d(m * y)
-    coefficients = _density_coefficients(a)[: _rows_needed(a, my.max())]
+    coefficients = _density_coefficients(a)[: _rows_needed(_peak(a, my.max()))]
     (total,) = _polynomials(coefficients, my / (LARGEST / 2) ** 2)
     return np.log(total * np.exp(-m) * (y**a / math.gamma(a) * np.exp(-y) / x))
 
 
 def logtail(x: Array, df: Array, nc: Array, upper: bool) -> Array:
     a, y, nc = float(df) / 2, float(x) / 2, np.atleast_1d(nc)
-    coefficients = _tail_coefficients(a, y)[: _rows_needed(a, y * nc.max() / 2)]
-    # The upper series may be cut short where it is the larger tail, so the cdf picks the side.
-    cdf, sf = _polynomials(coefficients, nc / LARGEST) * np.exp(nc / -2)
-    wanted, other, direct = (sf, cdf, cdf > 0.5) if upper else (cdf, sf, cdf < 0.5)
-    result = np.log(wanted)
-    index = np.flatnonzero(~direct)
-    result[index] = np.log1p(-other[index])
-    return result
+    m = float(nc.max()) / 2
+    coefficients = _tail_coefficients(a, y)[: _rows_needed(max(m, _peak(a, m * y)))]
+    below, above = _polynomials(coefficients, nc / LARGEST)
+    # The tails sum to 1, so their odds give either log, with no cancellation on either side.
+    return -np.log1p(below / above if upper else above / below)
