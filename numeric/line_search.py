@@ -1,0 +1,66 @@
+"""Where a line keeps the selection, for a rule that can only be asked about points."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from postselect.numeric.arrays import Array
+from postselect.symbolic.errors import ConvergenceError, InputError
+
+STEP = 0.005
+NEAR = 12.0
+"""Within NEAR deviations of the estimate and of zero, the grid's spacing is STEP."""
+FARTHEST = 1e18
+MAX_EDGES = 2000
+SPLIT = 16
+
+RESOLUTION = (
+    f"edges to machine precision; a piece of the region, or a gap, can be missed if narrower than "
+    f"{STEP} sd, or beyond {NEAR:g} sd than {STEP:.1%} of its distance from the estimate"
+)
+
+
+def search(keeps: Callable[[Array], Array], null: float) -> Array:
+    """The (m, 2) intervals of offsets, in standard deviations, at which `keeps` is true.
+
+    The p-value rests on the region around `null`. A limit lies about 1/margin away, so a narrow
+    margin sends the search far out. Past its reach, the region is taken to go on as it is.
+    """
+    even = STEP * np.arange(-round(NEAR / STEP), round(NEAR / STEP) + 1)
+    close = np.geomspace(1e-15, STEP, 64)
+    reach = 100 + 2 * abs(null)
+    grid = np.concatenate([even, null + even, close, -close, _outward(NEAR, reach)])
+    intervals = _intervals(keeps, np.unique(grid))
+    margin = np.abs(intervals).min(initial=np.inf)
+    needed = min(200 / max(margin, 1 / FARTHEST), FARTHEST)
+    if needed <= reach:
+        return intervals
+    return _intervals(keeps, np.unique(np.concatenate([grid, _outward(reach, needed)])))
+
+
+def _outward(start: float, end: float) -> Array:
+    points = np.geomspace(start, end, 2 + int(math.log(end / start) / math.log1p(STEP)))
+    return np.concatenate([points, -points])
+
+
+def _intervals(keeps: Callable[[Array], Array], grid: Array) -> Array:
+    inside = keeps(grid)
+    if not inside[np.searchsorted(grid, 0)]:
+        raise InputError("rule selects differently for the same data; it must not be random")
+    changes = np.flatnonzero(inside[1:] != inside[:-1])
+    if len(changes) > MAX_EDGES:
+        raise ConvergenceError(
+            f"the selection changes over {MAX_EDGES} times along one line, which is too fine for "
+            "the search; give the rule a `line`"
+        )
+    rising = inside[changes + 1]
+    # Each edge lies between a point that keeps the selection and one that loses it.
+    kept, lost = grid[changes + rising], grid[changes + ~rising]
+    rows = np.arange(len(changes))
+    while (np.abs(lost - kept) > 4e-16 * np.maximum(np.abs(kept), 1e-3)).any():
+        points = np.linspace(kept, lost, SPLIT + 1, axis=1)
+        stays = keeps(points[:, 1:-1].ravel()).reshape(len(rows), -1)
+        last = np.logical_and.accumulate(stays, axis=1).sum(axis=1)
+        kept, lost = points[rows, last], points[rows, last + 1]
+    return np.r_[[-np.inf] * int(inside[0]), kept, [np.inf] * int(inside[-1])].reshape(-1, 2)
