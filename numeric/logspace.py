@@ -21,17 +21,6 @@ def log_sub_exp(a: Array, b: Array) -> Array:
     return np.where(b == -np.inf, a, a + log_complement(b - a))
 
 
-def log_between(
-    lo_tails: tuple[Array, Array], hi_tails: tuple[Array, Array]
-) -> tuple[Array, Array]:
-    """log P(lo < T <= hi) from (log cdf, log sf) at each end, and where that lost digits."""
-    (below_lo, above_lo), (below_hi, above_hi) = lo_tails, hi_tails
-    from_below = below_hi < above_lo
-    whole = np.where(from_below, below_hi, above_lo)
-    excess = np.where(from_below, below_lo, above_hi)
-    return log_sub_exp(whole, np.minimum(excess, whole)), whole - excess < 0.25
-
-
 def log_integral(log_density: Callable[[Array], Array], lo: Array, hi: Array) -> Array:
     """The log of a density's integral over intervals on which it barely changes."""
     width = hi - lo

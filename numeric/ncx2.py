@@ -9,11 +9,11 @@ from functools import partial
 
 import numpy as np
 
-from postselect.numeric import ncx2_contour, ncx2_hankel, ncx2_polynomial, ncx2_series
-from postselect.numeric.arrays import Array
-from postselect.numeric.logspace import log_between, log_integral
+from postselect.numeric import ncx2_contour, ncx2_hankel, ncx2_mpmath, ncx2_polynomial, ncx2_series
+from postselect.numeric.arrays import Array, to_mpmath, working_digits
+from postselect.numeric.logspace import log_integral, log_sub_exp
 
-_BLOCK = 8192
+_BLOCK = 16_000
 
 Method = Callable[..., Array]
 
@@ -114,10 +114,27 @@ def logsf(x: Array, df: Array, nc: Array) -> Array:
 
 def loginterval(lo: Array, hi: Array, df: Array, nc: Array) -> Array:
     """log P(lo < T <= hi), which is NaN for lo > hi."""
-    result, cancelled = log_between(*((logcdf(x, df, nc), logsf(x, df, nc)) for x in (lo, hi)))
-    # A wide interval may come close to the density's singularity at zero, and cancels little.
-    narrow = cancelled & (lo < hi) & (hi < 1.5 * lo)
-    if narrow.any():
-        a, b, r, lam = (np.broadcast_to(arg, narrow.shape)[narrow] for arg in (lo, hi, df, nc))
-        result[narrow] = log_integral(lambda x: logpdf(x, r, lam), a, b)
+    below_hi, above_lo = logcdf(hi, df, nc), logsf(lo, df, nc)
+    whole = np.minimum(below_hi, above_lo)
+    excess = np.where(below_hi < above_lo, logcdf(lo, df, nc), logsf(hi, df, nc))
+    result = log_sub_exp(whole, excess)
+    cancelled = (whole - excess < 0.05) & (lo < hi)
+    if cancelled.any():
+        args = (np.broadcast_to(arg, result.shape)[cancelled] for arg in (lo, hi, df, nc))
+        result[cancelled] = _slight_interval(*args)
     return np.where(lo > hi, np.nan, result)
+
+
+def _slight_interval(lo: Array, hi: Array, df: Array, nc: Array) -> Array:
+    """Intervals that hold too little of their tail to be found by subtraction."""
+
+    def by_quadrature(lo: Array, hi: Array, df: Array, nc: Array) -> Array:
+        return log_integral(lambda x: logpdf(x, df, nc), lo, hi)
+
+    def by_mpmath(*args: Array) -> Array:
+        with working_digits(15):
+            points = zip(*map(to_mpmath, args), strict=True)
+            return np.array([ncx2_mpmath.loginterval(*point) for point in points], dtype=float)
+
+    # Quadrature must keep clear of the singularity at zero, and needs floats between the ends.
+    return _either((hi < 2 * lo) & (hi < 1e10), by_quadrature, by_mpmath, lo, hi, df, nc)

@@ -30,7 +30,7 @@ class _Rules(NamedTuple):
     """Midpoint rules for bands of R, one column a band, so that points share their sines."""
 
     step: Array
-    count: Array
+    size: Array
     theta: Array
     sine: Array
     versine: Array  # 1 − cos θ
@@ -61,7 +61,7 @@ def _chunks(band: Array) -> Iterator[tuple[Array, int]]:
     order = np.argsort(band, kind="stable")
     for start in range(0, len(order), _CHUNK):
         index = order[start : start + _CHUNK]
-        yield index, _rules().count[band[index[0]]]
+        yield index, _rules().size[band[index[0]]]
 
 
 class _Saddle(NamedTuple):

@@ -17,6 +17,7 @@ LARGEST = 512.0
 """The largest x and nc served. A power of two, so that scaling by it is exact."""
 
 _WIDTH = 16
+_ONE_THREAD = 2**18  # A larger product wakes BLAS's threads, which costs more than it saves.
 _ORDERS = np.arange(1.0, 28 * _WIDTH)
 
 
@@ -44,12 +45,20 @@ def _rows_needed(peak: float) -> int:
 
 def _polynomials(coefficients: Array, t: Array) -> Array:
     """Coefficients (rows, series, _WIDTH) at t: one matrix product, then Horner's rule on rows."""
-    powers = np.empty((_WIDTH, len(t)))
-    powers[0], stride = 1, t
-    for known in (1, 2, 4, 8):
-        np.multiply(powers[:known], stride, out=powers[known : 2 * known])
-        stride = stride * stride
-    rows = (coefficients.reshape(-1, _WIDTH) @ powers).reshape(*coefficients.shape[:2], -1)
+    matrix = coefficients.reshape(-1, _WIDTH)
+    # One allocation: the allocator would hand two back to the system, and fault them in again.
+    scratch = np.empty((_WIDTH + len(matrix), len(t)))
+    powers, rows = scratch[:_WIDTH], scratch[_WIDTH:]
+    powers[0], powers[1] = 1, t
+    for known in (1, 2, 4):
+        np.multiply(powers[1 : known + 1], powers[known], out=powers[known + 1 : 2 * known + 1])
+    np.multiply(powers[1:8], powers[8], out=powers[9:])
+    stride = powers[8] * powers[8]
+    columns = _ONE_THREAD // matrix.size
+    for start in range(0, len(t), columns):
+        part = slice(start, start + columns)
+        np.matmul(matrix, powers[:, part], out=rows[:, part])
+    rows = rows.reshape(*coefficients.shape[:2], -1)
     total = rows[-1]
     for row in rows[-2::-1]:
         total *= stride

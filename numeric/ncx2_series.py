@@ -59,6 +59,11 @@ def _logsf(x: Array, df: Array, nc: Array) -> Array:
         # The gamma tail may underflow here, and its asymptotic series is exact to rounding.
         ratios = (a[far] - np.arange(1, 17)[:, None]) / y[far]
         term[far] = (1 + ratios.cumprod(axis=0).sum(axis=0)) / y[far]
+    tiny = np.flatnonzero(x < 1e-300)
+    if tiny.size:
+        # Here y may have been rounded, so take the tail at x and add the mass between the two.
+        term[tiny] = gammaincc(a[tiny], x[tiny]) * np.exp(-log_factor[tiny])
+        term[tiny] += np.expm1(a[tiny] * np.log(2)) / a[tiny]
     total, gain = term.copy(), m / a
     for k in count(1):
         term *= m

@@ -23,7 +23,7 @@ __all__ = [
 
 LARGEST = 1e300
 LEAST_DF = 1e-100
-LARGEST_Z = 1e150
+LARGEST_Z = 1e154
 
 
 def ncx2_logcdf(x: Any, df: Any, nc: Any, dps: int | None = None) -> Any:
