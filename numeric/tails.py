@@ -11,16 +11,6 @@ from postselect.numeric import special
 from postselect.numeric.arrays import Array, as_array, working_digits
 from postselect.symbolic.errors import InputError
 
-__all__ = [
-    "ncx2_logcdf",
-    "ncx2_loginterval",
-    "ncx2_logpdf",
-    "ncx2_logsf",
-    "normal_logcdf",
-    "normal_loginterval",
-    "normal_logsf",
-]
-
 LARGEST = 1e300
 LEAST_DF = 1e-100
 LARGEST_Z = 1e154

@@ -1,0 +1,26 @@
+"""Log probabilities as SymPy functions."""
+
+import postselect.numeric.special  # noqa: F401 (it gives the functions their `evalf`)
+from postselect.symbolic.special import (
+    LogAddExp,
+    LogSubExp,
+    Ncx2LogCdf,
+    Ncx2LogInterval,
+    Ncx2LogPdf,
+    Ncx2LogSf,
+    NormalLogCdf,
+    NormalLogInterval,
+    as_paper,
+)
+
+__all__ = [
+    "LogAddExp",
+    "LogSubExp",
+    "Ncx2LogCdf",
+    "Ncx2LogInterval",
+    "Ncx2LogPdf",
+    "Ncx2LogSf",
+    "NormalLogCdf",
+    "NormalLogInterval",
+    "as_paper",
+]
