@@ -49,12 +49,22 @@ def _number(value: Any) -> Any:
     return mpmath.mpmathify(value.item() if isinstance(value, np.generic) else value)
 
 
+def exp(value: Any) -> Any:
+    return np.frompyfunc(mpmath.exp, 1, 1)(value) if is_exact(value) else np.exp(value)
+
+
+def log(value: Any) -> Any:
+    return np.frompyfunc(mpmath.log, 1, 1)(value) if is_exact(value) else np.log(value)
+
+
 def as_array(value: Any, name: str, *, exact: bool = False, allow_complex: bool = False) -> Array:
     """`value` as finite numbers; with `exact`, as mpmath numbers at the working precision."""
     if np.ma.is_masked(value):
         raise InputError(f"{name} has masked entries; remove or fill them")
     try:
         array = np.asarray(value)
+        if array.dtype.kind in "US":
+            raise TypeError("it holds text")
         if array.dtype.kind not in "biufc":
             array = array.astype(object).astype(complex)
             array = array if array.imag.any() else array.real
@@ -75,6 +85,13 @@ def positive_number(value: Any, name: str, *, allow_zero: bool = False) -> float
         wanted = "zero or a positive number" if allow_zero else "a positive number"
         raise InputError(f"{name} must be {wanted}, not {value!r}")
     return float(number)
+
+
+def noise_level(sigma: Any) -> float:
+    value = positive_number(sigma, "sigma")
+    if not 1e-100 <= value <= 1e100:
+        raise InputError(f"sigma must lie between 1e-100 and 1e100, not {value:g}; change units")
+    return value
 
 
 def whole_number(value: Any, name: str, *, least: int = 1, most: int | None = None) -> int:

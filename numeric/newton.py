@@ -21,11 +21,17 @@ MAX_STEPS = 200
 MAX_HALVINGS = 60
 
 
-def maximise(objective: Objective, start: Array) -> tuple[Array, Array]:
+def maximise(
+    objective: Objective,
+    start: Array,
+    tolerance: float = TOLERANCE,
+    within: Callable[[Array], Array] | None = None,
+) -> tuple[Array, Array]:
     """Climb from each row of `start`; return the points, and which are strict local maxima.
 
     A value that is not finite marks a point outside the parameter space. Convergence is judged
     by the step and not by the gradient, which also vanishes on the way to a supremum at infinity.
+    A row stops, unconverged, once it is no longer `within` the part where the objective holds.
     """
     theta = np.array(start, dtype=float)
     converged = np.full(len(theta), theta.shape[1] == 0)
@@ -45,11 +51,13 @@ def maximise(objective: Objective, start: Array) -> tuple[Array, Array]:
             scale[rows] = np.minimum(scale[rows], width)
             size = np.max(np.abs(step) / (np.abs(theta[rows]) + scale[rows]), axis=1)
             stalled = (size < ROUNDING_TOLERANCE) & (size > last_size[rows] / 2)
-            done = (size < TOLERANCE) | stalled
+            done = (size < tolerance) | stalled
             last_size[rows] = size
             theta[rows[done]] += step[done]
             converged[rows[done]] = concave[done]
             alive = _line_search(objective, theta, rows, step, jet, ~done)
+            if within is not None:
+                alive &= within(theta[rows])
     return theta, converged
 
 

@@ -1,6 +1,6 @@
 from . import lepski as lepski
-from .numeric import tails as tails
-from .symbolic import special as special
+from . import tails as tails
+from . import special as special
 from .symbolic.errors import ConvergenceError as ConvergenceError
 from .symbolic.errors import DerivationError as DerivationError
 from .symbolic.errors import InputError as InputError
@@ -14,10 +14,14 @@ from .symbolic.calculus import gradient as gradient
 from .symbolic.calculus import hessian as hessian
 from .symbolic.calculus import jacobian as jacobian
 from .symbolic.simplify import simplify as simplify
+from .symbolic.printing import Formulas as Formulas
 from .symbolic.printing import latex as latex
+from .symbolic.structure import real_matrix as real_matrix
+from .symbolic.calculus import derivative as derivative
 from .symbolic.models import Model as Model
 from .symbolic.rules import Rule as Rule
 from .symbolic.interpretations import Candidate as Candidate
+from .symbolic.interpretations import assumed_pdf as assumed_pdf
 from .numeric.bridge import lambdify as lambdify
 from .numeric.bridge import numpy_source as numpy_source
 from .information import crb as crb

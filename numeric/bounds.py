@@ -1,0 +1,234 @@
+"""Pseudo-true vectors, A, B, the k-th PS-MCRB (58) and the total (63), for any interpretation."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from postselect.numeric import clouds, formulas
+from postselect.numeric.arrays import Array, exp, is_exact, to_mpmath, working_digits
+from postselect.numeric.conditional import Law, MomentLaw, PointLaw, SampledTruth
+from postselect.numeric.fits import fit
+from postselect.numeric.linalg import sandwich
+from postselect.numeric.newton import Jet, maximise
+from postselect.numeric.quantities import Lookup, Probabilities, Quantity
+from postselect.numeric.regions import Probability, Region, corrected, flat, square
+from postselect.numeric.results import Bound, RegionBound, Total
+from postselect.numeric.solver import SAMPLED, TARGET_ERROR, Effort, exact_accuracy
+from postselect.symbolic.errors import ConvergenceError, DerivationError
+from postselect.symbolic.interpretations import has_affine_score
+
+if TYPE_CHECKING:
+    from postselect.numeric.spine import Spine
+
+T = TypeVar("T", bound=Total)
+
+FAR_TAIL = -30.0
+"""Below this log p_k, conditional moments lose digits in float64, and go through mpmath."""
+UNDERFLOW = -745.0
+MAY_OMIT = np.log(1e-4)
+"""A sampled region less likely than this may be left out, with a note, if it cannot be resolved."""
+
+
+class Conditioning:
+    """The truth at φ: each region's probability, and the law of the data given that region."""
+
+    def __init__(self, spine: "Spine", phi: Array, effort: Effort) -> None:
+        self.spine, self.phi, self.effort = spine, phi, effort
+        self.samples = effort.samples or clouds.default_samples(spine.size)
+
+    @cached_property
+    def sampled(self) -> SampledTruth:
+        self.effort.refuse_digits()
+        spine = self.spine
+        return SampledTruth(spine.truth, self.phi, spine.select, self.samples, self.effort.seed)
+
+    @cached_property
+    def log_p(self) -> Quantity:
+        spine = self.spine
+        if spine.rule.is_exact:
+            return Quantity(np.concatenate([p.value(self.phi[None]) for p in spine.true_log_p]))
+        found = [self.sampled.cloud(k) for k in range(spine.count)]
+        logs = np.array([cloud.log_masses() for cloud in found]).T
+        # Rare regions are sampled apart, so the estimates do not add up to one by themselves.
+        return Quantity.gather(list(logs - np.logaddexp.reduce(logs, axis=1, keepdims=True)))
+
+    @property
+    def probabilities(self) -> Probabilities:
+        return Probabilities.from_logs(self.log_p, 1 / self.samples)
+
+    def is_exact(self, k: int) -> bool:
+        model = self.spine.candidates[k].model
+        return self.spine.free_truth is not None and has_affine_score(model)
+
+    def laws(self, k: int) -> Sequence[Law]:
+        """The pooled law, followed by each scrambling's if it is sampled."""
+        if self.is_exact(k):
+            return [exact_law(self.spine, k, self.phi[None])]
+        cloud = self.sampled.cloud(k)
+        parts = [cloud.replica(r) for r in range(clouds.SCRAMBLINGS + 1)]
+        if min(part.effective_size for part in parts) < 4:
+            raise ConvergenceError(
+                f"the samples barely reach region {k}; raise samples=, or give the rule a "
+                "log_probability"
+            )
+        affine = has_affine_score(self.spine.candidates[k].model)
+        return [MomentLaw.of(part) if affine else PointLaw(part) for part in parts]
+
+
+def exact_law(spine: "Spine", k: int, phi: Array) -> MomentLaw:
+    """μ and Σ from the derivatives of log p_k, for a batch of φ."""
+    assert spine.free_truth is not None
+    truth = spine.truth
+    mean, cov = truth.function([truth.model.mean, truth.model.cov])(phi)
+    log_p = Probability(spine.rule, k, spine.free_truth)(mean)
+    return MomentLaw(*formulas.conditional_moments(mean, square(cov, mean), log_p))
+
+
+def region_parts(
+    spine: "Spine", k: int, laws: Sequence[Law], interpretation: str, effort: Effort
+) -> dict[str, Quantity]:
+    """ϑ, A, B and the MCRB under each law. They keep the laws' batch axis."""
+    region, pooled = spine.regions[k], laws[0]
+    interpretation = interpretation if region.is_corrected(interpretation) else "naive"
+    floor = spine.floors.without(region, interpretation, pooled.typical(), effort)
+    likelihood, start = pooled.likelihood(region.model), pooled.start(region.model)
+    found = fit(region, likelihood, start, interpretation, floor, effort)
+    converged, parts = found.converged.all(), []
+    for r, law in enumerate(laws):
+        theta = found.theta
+        log_pi = region.log_pi if found.tilting is None else found.tilting.replica(r).jet
+        if r and converged:
+            objective = law.likelihood(region.model)
+            if interpretation != "naive":
+                objective = corrected(objective, log_pi, interpretation, floor[r])
+            theta, converged = maximise(objective, theta, 1e-4)
+        if not converged:
+            raise ConvergenceError(
+                f"candidate {k} has no unique pseudo-true vector under the {interpretation} "
+                "interpretation, or the search did not reach it"
+            )
+        log_z = flat(np.zeros(len(theta)), theta)
+        if interpretation != "naive":
+            log_z = formulas.log_normaliser(interpretation, log_pi(theta), floor[r])
+        A, B = information(region, law, theta, log_z)
+        parts.append((theta, A, B, sandwich(A, B)))
+    names = ("pseudo_true", "A", "B", "mcrb")
+    return dict(zip(names, map(Quantity.gather, zip(*parts, strict=True)), strict=True))
+
+
+def information(region: Region, law: Law, theta: Array, log_z: Jet) -> tuple[Array, Array]:
+    """A and B."""
+    if not region.model.dimension:
+        return log_z[2], log_z[2]
+    return formulas.information(law.score_moments(region.model, theta), log_z)
+
+
+def total_bound(spine: "Spine", phi: Array, interpretation: str, effort: Effort) -> Bound:
+    truth = Conditioning(spine, phi, effort)
+    log_p = truth.log_p
+
+    def parts_of(k: int) -> dict[str, Quantity]:
+        batch = region_parts(spine, k, truth.laws(k), interpretation, effort)
+        return {name: part.map(lambda rows: rows[0]) for name, part in batch.items()}
+
+    parts = Lookup(spine.count, parts_of)
+    models = spine.per_candidate(lambda k: _region_bound(truth, k, interpretation, parts))
+    terms, omitted = {}, []
+    for k, weight in enumerate(log_p.value):
+        if weight < UNDERFLOW - 2.31 * (effort.dps or 0) and spine.rule.is_exact:
+            continue
+        try:
+            terms[k] = parts[k]
+        except ConvergenceError:
+            if weight > MAY_OMIT:
+                raise
+            if truth.is_exact(k) and spine.rule.jet is None:
+                terms[k] = models[k].parts
+            else:
+                omitted.append(k)
+    replicas = max(len(q.replicas) for q in (log_p, *(term["mcrb"] for term in terms.values())))
+    sums = [_sum_63(spine, phi, exp(log_p[r]), terms, r) for r in range(replicas + 1)]
+    matrix, bias = map(Quantity.gather, zip(*sums, strict=True))
+    return Bound(
+        parts={"matrix": matrix, "bias": bias},
+        interpretation=interpretation,
+        probabilities=truth.probabilities,
+        models=models,
+        first_order=not all(region.has_affine_map for region in spine.regions),
+        note=omission(omitted, log_p.value),
+        **route(spine, replicas > 0, effort),
+    )
+
+
+def _sum_63(
+    spine: "Spine", phi: Array, p: Array, terms: dict[int, Any], replica: int
+) -> tuple[Array, Array]:
+    matrix, bias = 0, 0
+    for k, term in terms.items():
+        region, theta = spine.regions[k], term["pseudo_true"][replica]
+        slope, offset = region.jacobian(theta), region.phi(theta) - phi
+        matrix += (slope @ term["mcrb"][replica] @ slope.T + np.outer(offset, offset)) * p[k]
+        bias += offset * p[k]
+    return np.asarray(matrix), np.asarray(bias)
+
+
+def _region_bound(
+    truth: Conditioning, k: int, interpretation: str, parts: Sequence[dict[str, Quantity]]
+) -> RegionBound:
+    spine, effort, log_p = truth.spine, truth.effort, truth.log_p.value[k]
+    if log_p == -np.inf and spine.rule.is_exact:
+        raise DerivationError(f"candidate {k} is never selected, so it has no bound")
+    if log_p < FAR_TAIL and truth.is_exact(k) and spine.rule.jet is None:
+        found = far_tail_parts(spine, k, truth.phi, float(log_p), interpretation, effort.dps)
+    else:
+        with working_digits(effort.dps):
+            found = parts[k]
+    return RegionBound(parts=found, **route(spine, len(found["mcrb"].replicas) > 0, effort))
+
+
+def far_tail_parts(
+    spine: "Spine", k: int, phi: Array, log_p: float, interpretation: str, dps: int | None
+) -> dict[str, Quantity]:
+    """Σ is a difference of ratios of size log p, each as uncertain as log p: add those digits."""
+    digits = (dps or 16) + int(3 * np.log10(-log_p))
+    with working_digits(digits):
+        law = exact_law(spine, k, to_mpmath(phi)[None])
+        batch = region_parts(spine, k, [law], interpretation, Effort(digits))
+    return {
+        name: Quantity(part.value[0] if is_exact(phi) else part.value[0].astype(float))
+        for name, part in batch.items()
+    }
+
+
+def route(spine: "Spine", sampled: bool, effort: Effort) -> dict[str, Any]:
+    if sampled:
+        return {"method": "sampling", "accuracy": SAMPLED}
+    if spine.rule.jet is not None:
+        return {"method": "quadrature", "accuracy": "about 1e-8"}
+    return {"method": "closed form", "accuracy": exact_accuracy(effort.dps), "dps": effort.dps}
+
+
+def omission(omitted: list[int], log_p: Array) -> str:
+    if not omitted:
+        return ""
+    mass = float(exp(log_p[omitted]).sum())
+    found = f"their probability is about {mass:.1e}" if mass else "no sample reached them"
+    return f"leaves out candidates {omitted}, which could not be resolved; {found}"
+
+
+def refined(compute: Callable[[Effort], T], effort: Effort, samples: int, size: int) -> T:
+    """Unless the user set `samples`, quadruple them until the standard errors are small."""
+    if effort.samples:
+        return compute(effort)
+    for count in (samples, 4 * samples, 16 * samples):
+        result = compute(replace(effort, samples=count))
+        matrix = result.parts["matrix"]
+        if matrix.se is None or 4 * count * size > clouds.MAX_NUMBERS:
+            break
+        worst = max(result.trace_se / result.trace, matrix.se.max() / matrix.value.max())
+        if worst <= TARGET_ERROR:
+            break
+    return result

@@ -1,0 +1,186 @@
+"""A column space and a noise covariance, as coordinates in which the noise is white and real."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import mpmath
+import numpy as np
+
+from postselect.numeric.arrays import Array, is_exact, to_mpmath, working_digits
+from postselect.numeric.linalg import solve
+from postselect.numeric.quantities import Lift, check_dense
+from postselect.symbolic.errors import InputError
+
+SINGULAR = 1e14
+ILL_CONDITIONED = 1e6
+
+
+def orthonormalise(matrix: Array, name: str) -> tuple[Array, Array]:
+    """Q and upper triangular R, with a positive diagonal, such that matrix = Q R."""
+    if not matrix.shape[1]:
+        return matrix, np.empty((0, 0), dtype=matrix.dtype)
+    if is_exact(matrix):
+        # Through the Gram matrix, which squares the condition number.
+        with mpmath.extradps(2 * int(np.log10(SINGULAR))):
+            lengths = np.array([mpmath.norm(column) for column in matrix.T.tolist()])
+            unit = matrix / lengths
+            R = cholesky(unit.T @ unit).T
+            return solve(R.T, unit.T).T, R * lengths
+    Q, R = np.linalg.qr(matrix)
+    largest = np.abs(R).max(axis=0)
+    values = np.linalg.svd(R / np.where(largest > 0, largest, 1), compute_uv=False)
+    if len(values) < matrix.shape[1] or values[-1] * SINGULAR <= values[0]:
+        raise InputError(
+            f"{name} is rank-deficient: its {matrix.shape[1]} columns are linearly dependent; "
+            "drop or rescale the redundant ones"
+        )
+    if values[-1] * ILL_CONDITIONED < values[0]:
+        with working_digits(16):
+            Q, R = orthonormalise(to_mpmath(matrix), name)
+        return Q.astype(float), R.astype(float)
+    signs = np.sign(np.diagonal(R))
+    return Q * signs, R * signs[:, None]
+
+
+def cholesky(matrix: Array) -> Array:
+    if not is_exact(matrix):
+        return np.linalg.cholesky(matrix)
+    return np.array(mpmath.cholesky(mpmath.matrix(matrix.tolist()), tol=0).tolist(), dtype=object)
+
+
+def stack_parts(values: Array, axis: int = -1) -> Array:
+    """Real parts, then imaginary parts."""
+    parts = (np.real, np.imag)
+    if is_exact(values):
+        parts = (np.frompyfunc(mpmath.re, 1, 1), np.frompyfunc(mpmath.im, 1, 1))  # type: ignore[assignment]
+    return np.concatenate([part(values) for part in parts], axis=axis)
+
+
+def join_parts(values: Array) -> Array:
+    half = values.shape[-1] // 2
+    return values[..., :half] + 1j * values[..., half:]
+
+
+class Frame:
+    """x = H θ + residual, where the noise covariance is σ² C, and C = None is the identity.
+
+    Complex data become real data of twice the length, with half the variance in each part.
+    """
+
+    def __init__(self, H: Array, sigma: Any, C: Array | None, is_complex: bool) -> None:
+        if is_complex:
+            H, C = (
+                m if m is None else np.hstack([stack_parts(m, 0), stack_parts(1j * m, 0)])
+                for m in (H, C)
+            )
+            sigma = sigma / (mpmath.sqrt(2) if is_exact(H) else np.sqrt(2))
+        self.H, self.sigma, self.C, self.is_complex = H, sigma, C, is_complex
+        self.size, self.columns = H.shape
+        self.root = None if C is None else cholesky(C)
+        self.whitener = None if self.root is None else solve(self.root, self._identity())
+        Q, self.R = orthonormalise(self.whiten(H.T).T, "H")
+        self.basis = Q if self.root is None else self.root @ Q
+        self.dual = Q if self.whitener is None else self.whitener.T @ Q
+
+    def _identity(self) -> Array:
+        check_dense(self.size)
+        return np.eye(self.size, dtype=int)
+
+    def to_real(self, vectors: Array) -> Array:
+        return stack_parts(vectors) if self.is_complex else vectors
+
+    def from_real(self, vectors: Array) -> Array:
+        return join_parts(vectors) if self.is_complex else vectors
+
+    def whiten(self, vectors: Array) -> Array:
+        return vectors if self.whitener is None else vectors @ self.whitener.T
+
+    def noise(self, count: int, rng: np.random.Generator) -> Array:
+        white = rng.standard_normal((count, self.size))
+        white *= self.sigma
+        return self.from_real(white if self.root is None else white @ self.root.T)
+
+    def residual(self, x: Array) -> Array:
+        return x - x @ self.dual @ self.basis.T
+
+    def statistic(self, residual: Array) -> Array:
+        """The left side of (82)."""
+        white = self.whiten(residual)
+        with np.errstate(over="ignore"):
+            return np.einsum("...i,...i->...", white, white) / self.sigma**2
+
+    @cached_property
+    def inverse_R(self) -> Array:
+        return solve(self.R, np.eye(self.columns, dtype=int))
+
+    def coefficients(self, x: Array) -> Array:
+        return x @ (self.dual @ self.inverse_R.T)
+
+    def precision(self) -> Array:
+        return self._identity() if self.whitener is None else self.whitener.T @ self.whitener
+
+    def residual_form(self) -> Array:
+        """P⊥, or what takes its place under coloured noise."""
+        return self.precision() - self.dual @ self.dual.T
+
+
+class Ray:
+    """A frame and a φ. Three coordinates stand for all: within H, along P⊥φ, and across both."""
+
+    def __init__(self, frame: Frame, phi: Array) -> None:
+        self.frame, self.phi = frame, frame.to_real(phi)
+        residual = frame.residual(self.phi)
+        self.rho = frame.statistic(residual) ** 0.5
+        self.fit = self.phi - residual
+        self.along = residual / (frame.sigma * self.rho) if self.rho else 0 * residual
+        self.reduced = np.array([0 * self.rho, self.rho, 0 * self.rho])
+
+    def _spread(self, core: Array, whole: Array, basis: Array, along: Array) -> Array:
+        """a P + b (P⊥ − u uᵀ) + c u uᵀ from diag(a, c, b), in the metric `whole`."""
+        a, c, b = np.diagonal(core)
+        return whole * b + basis @ basis.T * (a - b) + np.outer(along, along) * (c - b)
+
+    def _covariance(self, core: Array) -> Array:
+        frame = self.frame
+        whole = frame._identity() if frame.C is None else frame.C
+        return self._spread(core, whole, frame.basis, self.along) * frame.sigma**2
+
+    def _information(self, core: Array) -> Array:
+        frame, whole = self.frame, self.frame.precision()
+        return self._spread(core, whole, frame.dual, whole @ self.along) / frame.sigma**2
+
+    def _trace(self, core: Array) -> Any:
+        frame, (a, c, b) = self.frame, np.diagonal(core)
+        within, along = np.sum(frame.basis**2), np.sum(self.along**2)
+        across = (frame.size if frame.C is None else np.trace(frame.C)) - within - along
+        return frame.sigma**2 * (a * within + c * along + b * across)
+
+    def _offset(self, core: Array) -> Array:
+        return self.along * (self.frame.sigma * core[1])
+
+    def errors(self) -> Lift:
+        """For a bias, and for E[e eᴴ]."""
+
+        def matrix(core: Array) -> Array:
+            real = self._covariance(core)
+            return join_parts(join_parts(real).conj().T).T if self.frame.is_complex else real
+
+        return Lift(lambda core: self.frame.from_real(self._offset(core)), matrix, self._trace)
+
+    def parameters(self, k: int) -> tuple[Lift, Lift]:
+        """For candidate k's θ and its covariance; and for its information matrices."""
+        frame = self.frame
+        if k == 1:
+            point = lambda core: frame.from_real(self.fit + self._offset(core))  # noqa: E731
+            return Lift(point, self._covariance, self._trace), Lift(matrix=self._information)
+
+        def times(root: Array) -> Callable[[Array], Array]:
+            return lambda core: root @ root.T * core[0, 0]
+
+        covariance = times(frame.inverse_R * frame.sigma)
+        return Lift(
+            lambda core: frame.from_real(frame.coefficients(self.phi)),
+            covariance,
+            lambda core: np.trace(covariance(core)),
+        ), Lift(matrix=times(frame.R.T / frame.sigma))
