@@ -17,13 +17,11 @@ from postselect.numeric import kernels, linalg
 from postselect.numeric.arrays import to_mpmath
 from postselect.symbolic.errors import InputError
 
+_SAME_NAME = """exp log sin cos tan sinh cosh tanh asin acos atan atan2 asinh acosh atanh
+erf erfc erfi erfinv gamma loggamma beta zeta floor sign"""
 # For each SymPy function: its name in NumPy, scipy.special or `kernels`, and its mpmath twin.
 FUNCTIONS: dict[Any, tuple[str, Any]] = {
-    **{
-        getattr(sp, name): (name, getattr(mp, name))
-        for name in "exp log sin cos tan sinh cosh tanh erf erfc erfi erfinv gamma loggamma "
-        "beta floor sign asin acos atan atan2 asinh acosh atanh zeta".split()
-    },
+    **{getattr(sp, name): (name, getattr(mp, name)) for name in _SAME_NAME.split()},
     sp.ceiling: ("ceil", mp.ceil),
     sp.Abs: ("absolute", abs),
     sp.re: ("real", mp.re),

@@ -35,7 +35,7 @@ def lambdify(args: Any, expr: Any, dps: int | None = None) -> "Function":
 
 
 def numpy_source(args: Any, expr: Any, name: str = "evaluate") -> str:
-    """The source of a module that needs only NumPy and SciPy, and defines `lambdify(args, expr)`."""
+    """Source that needs only NumPy and SciPy, and defines `lambdify(args, expr)` as `name`."""
     function = lambdify(args, expr)
     return standalone(function.program, name, function.many)
 

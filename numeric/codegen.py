@@ -12,8 +12,8 @@ from postselect.numeric import special
 from postselect.numeric.arithmetic import FUNCTIONS
 from postselect.symbolic.algebra import Chain, joined, shape, split, terms, transpose
 from postselect.symbolic.errors import DerivationError, InputError
-from postselect.symbolic.simplify import conjugate
-from postselect.symbolic.structure import is_complex
+from postselect.symbolic.normal import conjugate
+from postselect.symbolic.structure import is_complex, is_projector, is_real
 from postselect.symbolic.trees import (
     SERIES,
     Explicit,
@@ -91,7 +91,9 @@ class Code:
         return self.names[expr]
 
     def real(self, expr: Any) -> str:
-        return self.value(expr) if expr.is_Number else self.call("real_only", expr)
+        if expr.is_Number or expr.func in special.IMPLEMENTATIONS:
+            return self.call("number", expr) if expr.is_Number else self.value(expr)
+        return self.call("real_only", expr)
 
     def whole(self, expr: Any) -> str:
         """Code for a size or an index, in integer arithmetic."""
@@ -115,7 +117,7 @@ class Code:
         if isinstance(expr, sp.Symbol | sp.IndexedBase):
             raise missing(expr)
         if expr.is_Add:
-            return self._fold(" + ", [self.value(part) for part in expr.args])
+            return self._sum(expr.args)
         if expr.is_Mul or expr.is_Pow and expr.exp.is_Number and expr.exp < 0:
             return self._product(sp.Mul.make_args(expr))
         if expr.is_Pow:
@@ -154,7 +156,7 @@ class Code:
         args = expr.args[:1] if isinstance(expr, sp.DiracDelta) else expr.args
         if expr.func in special.IMPLEMENTATIONS or hasattr(expr.func, "_imp_"):
             name = self.functions.setdefault(expr.func, f"function{len(self.functions)}")
-            return self.call(name, *(self.call("number", self.real(arg)) for arg in args))
+            return self.call(name, *map(self.real, args))
         if expr.func not in FUNCTIONS or expr.func in (sp.zeta, sp.LambertW) and len(args) > 1:
             raise DerivationError(f"{type(expr).__name__} has no numerical form, in {expr}")
         real = isinstance(expr, _OF_REALS) or isinstance(expr, sp.sign) and not is_complex(expr)
@@ -168,6 +170,12 @@ class Code:
         while len(parts) > 50:
             parts = [self.let(operator.join(parts[k : k + 50])) for k in range(0, len(parts), 50)]
         return operator.join(parts)
+
+    def _sum(self, parts: Chain) -> str:
+        minus = [part for part in parts if part.is_Mul and part.args[0] == -1]
+        plus = self._fold(" + ", [self.value(part) for part in parts if part not in minus])
+        sizes = [self.value(joined(p.args[1:]) if is_matrix(p) else -p) for p in minus]
+        return self._fold(" - ", [plus or "0", *sizes])
 
     def _power(self, base: Any, exponent: Any) -> str:
         if exponent == sp.S.Half:
@@ -307,12 +315,15 @@ class Code:
     def _matrix(self, expr: Any) -> str:
         if isinstance(expr, sp.MatrixSymbol):
             raise missing(expr)
-        if isinstance(expr, sp.MatAdd | sp.HadamardProduct):
-            operator = " + " if isinstance(expr, sp.MatAdd) else " * "
-            return self._fold(operator, [self.value(part) for part in expr.args])
+        if isinstance(expr, sp.MatAdd):
+            return self._sum(expr.args)
+        if isinstance(expr, sp.HadamardProduct):
+            return " * ".join(map(self.value, expr.args))
         if isinstance(expr, sp.MatMul):
             if not is_matrix(expr.args[0]):
                 return self.call("scale", expr.args[0], joined(expr.args[1:]))
+            if squared := self._squared_norm(expr.args):
+                return squared
             left, right = self._halves(expr.args)
             if _acts(right, left) and not _acts(left, right):
                 return self._apply(transpose(right), self.let(f"{self.value(left)}.mT")) + ".mT"
@@ -344,6 +355,17 @@ class Code:
         if isinstance(expr, sp.MatPow):
             return self.call("matrix_power", expr.base, self.call("number", expr.exp))
         raise DerivationError(f"{type(expr).__name__} has no numerical form, in {expr}")
+
+    def _squared_norm(self, chain: Chain) -> str | None:
+        """vᵀPv as ‖Pv‖², which cannot round below zero."""
+        k = len(chain) // 2
+        if len(chain) % 2 and is_projector(chain[k]):
+            left, right = joined(chain[:k]), transpose(joined(chain[k + 1 :]))
+            if left == conjugate(right):
+                return self.let("dot(conj({0}).mT, {0})".format(self.value(joined(chain[k:]))))
+            if left == right and is_real(chain[k]):
+                return self.let("dot({0}.mT, {0})".format(self.value(joined(chain[k:]))))
+        return None
 
     def _apply(self, operator: Any, operand: str) -> str:
         """operator × operand, without forming the operator."""

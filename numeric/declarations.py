@@ -53,7 +53,7 @@ def _floats(value: Any) -> Any:
 def _require(holds: Any, symbol: Any, what: str) -> None:
     if not holds:
         raise InputError(
-            f"{symbol} is declared {what}, and its value is not; change the value or the declaration"
+            f"{symbol} is declared {what}, which its value does not fit; change one or the other"
         )
 
 

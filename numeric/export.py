@@ -22,7 +22,7 @@ def standalone(program: Program, name: str, many: bool) -> str:
     )
     lines = [
         '@np.errstate(all="ignore")',
-        f"def {name}({''.join(f'{parameter}, ' for parameter in program.parameters)}*, strict=True):",
+        f"def {name}({', '.join([*program.parameters, '*', 'strict=True'])}):",
         *(f"    {line}" for line in [*program.lines, f"return {results}"]),
     ]
     aliases = [f"{alias} = {_portable_name(kind)}" for kind, alias in program.functions.items()]

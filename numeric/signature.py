@@ -12,7 +12,7 @@ from postselect.numeric.arithmetic import float_names
 from postselect.numeric.codegen import Code, missing
 from postselect.symbolic.algebra import shape
 from postselect.symbolic.errors import InputError
-from postselect.symbolic.simplify import canonical
+from postselect.symbolic.normal import canonical
 from postselect.symbolic.structure import is_projector
 from postselect.symbolic.trees import SERIES, free, is_matrix, nested, nodes
 

@@ -57,15 +57,24 @@ def times(*factors: Any) -> Any:
     if len(powers) < len(result.args):
         result = sp.Mul(*(base ** sp.Add(*exponents) for base, exponents in powers.items()))
     # exp(−a)·(exp(a + b) + c) would be ∞·0 where exp(b) + c·exp(−a) is finite.
-    opposite = {-term for exponent in powers.get(sp.E, ()) for term in sp.Add.make_args(exponent)}
-    for factor in sp.Mul.make_args(result) if opposite else ():
-        inner = (f for term in factor.args if factor.is_Add for f in sp.Mul.make_args(term))
-        if any(isinstance(f, sp.exp) and opposite & set(sp.Add.make_args(f.exp)) for f in inner):
-            scale = sp.exp(sp.Add(*powers[sp.E]))
-            rest = [f for f in result.args if f not in (factor, scale)]
-            if len(rest) == len(result.args) - 2:
-                return sp.Mul(*rest, sp.Add(*(times(scale, term) for term in factor.args)))
+    factors = sp.Mul.make_args(result)
+    scale = next((factor for factor in factors if isinstance(factor, sp.exp)), None)
+    opposite = {-part for part in _exponents(scale)} if scale else None
+    for factor in factors if opposite else ():
+        if factor.is_Add and opposite & _exponents(factor):
+            rest = (other for other in factors if other not in (factor, scale))
+            return sp.Mul(*rest, sp.Add(*(times(scale, part) for part in factor.args)))
     return result
+
+
+@remembered
+def _exponents(scalar: Any) -> frozenset[Any]:
+    """The terms in the exponentials of a polynomial in exponentials."""
+    if isinstance(scalar, sp.exp):
+        return frozenset(sp.Add.make_args(scalar.exp))
+    return frozenset().union(
+        *map(_exponents, scalar.args if scalar.is_Add or scalar.is_Mul else ())
+    )
 
 
 @remembered
@@ -207,7 +216,7 @@ def _absorbed(factor: Any) -> list[tuple[Chain, Chain, Any]]:
     if not is_projector(base) or base.annihilates is None:
         return []
     # The declaration is as the user typed it.
-    from postselect.symbolic.simplify import canonical, conjugate
+    from postselect.symbolic.normal import canonical, conjugate
 
     killed = canonical(base.annihilates)
     both = [killed, conjugate(killed)]

@@ -27,7 +27,7 @@ from postselect.symbolic.algebra import (
 )
 from postselect.symbolic.errors import DerivationError, InputError
 from postselect.symbolic.indices import contract, delta, element, matrix_of, partition
-from postselect.symbolic.simplify import canonical, conjugate, part_of, scalar, under_assumptions
+from postselect.symbolic.normal import canonical, conjugate, part_of, scalar, under_assumptions
 from postselect.symbolic.trees import (
     LEAVES,
     OPAQUE,
@@ -268,13 +268,21 @@ def _chain(factor: Any, slope: Any, v: _Variable) -> Any:
     return sp.Add(*(times(factor, part) for part in sp.Add.make_args(slope)))
 
 
+def _factored(parts: list[Any]) -> Any:
+    """The sum of `parts`, with the powers of symbols that they all share taken outside."""
+    parts = [part for whole in parts for part in sp.Add.make_args(whole)]
+    shared = set.intersection(*(set(sp.Mul.make_args(part)) for part in parts))
+    common = sp.Mul(*(factor for factor in shared if factor.as_base_exp()[0].is_Symbol))
+    return common * sp.Add(*(part / common for part in parts))
+
+
 def _by_indices(slope: Any, v: _Variable) -> dict[Any, Any]:
     """The terms of a derivative, as {what holds the open indices: its coefficient}."""
     like = defaultdict(list)
     for part in sp.Add.make_args(slope):
         outside, inside = partition(part, v.open)
         like[sp.Mul(*inside)].append(sp.Mul(*outside))
-    return {key: sp.Add(*parts) for key, parts in like.items()}
+    return {key: _factored(parts) for key, parts in like.items()}
 
 
 def _total(slopes: Any, v: _Variable) -> Any:

@@ -262,4 +262,6 @@ def _table(body: Any, i: Any, j: Any) -> Any:
             for b in range(cols)
         )
         return explicit(rows, cols, entries)
+    if isinstance(body, sp.Indexed) and body.indices == (j, i):
+        return transpose(tabulated(body, j, i))
     return tabulated(body, i, j)

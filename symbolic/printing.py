@@ -89,7 +89,7 @@ def _signed_terms(expr: Any) -> list[tuple[bool, Any]]:
 
 def _adjoint_of(expr: Any) -> Any:
     """M, if `expr` is the transposed sum of conjugates that the normal form makes of Mᴴ."""
-    from postselect.symbolic.simplify import canonical, conjugate
+    from postselect.symbolic.normal import canonical, conjugate
 
     def marks(matrix: Any) -> int:
         return sum(isinstance(node, sp.Adjoint) for node in nodes(matrix))

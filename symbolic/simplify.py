@@ -1,270 +1,149 @@
-"""Any SymPy scalar or matrix expression in normal form, under the structure declared for it."""
+"""The shorter of an expression's normal form and its multiplied-out form."""
 
-from collections.abc import Callable
+import itertools
+import math
+from collections import defaultdict
 from typing import Any
 
 import sympy as sp
-from sympy.assumptions import global_assumptions
-from sympy.matrices.expressions import DiagonalMatrix, DiagonalOf, DotProduct
-from sympy.matrices.expressions.applyfunc import ElementwiseApplyFunction
 from sympy.matrices.expressions.matexpr import MatrixElement
 
-from postselect.symbolic import structure
 from postselect.symbolic.algebra import (
-    ONE,
     ZERO,
     add,
-    conjugate_symbol,
-    determinant,
     identity,
-    inverse,
-    ones,
     product,
     shape,
     split,
+    term,
+    terms,
     times,
     trace,
-    transpose,
 )
-from postselect.symbolic.errors import DerivationError, InputError
-from postselect.symbolic.indices import contract, delta, element, matrix_of
+from postselect.symbolic.indices import contract, element
+from postselect.symbolic.normal import canonical, conjugate, under_assumptions
 from postselect.symbolic.trees import (
-    LEAVES,
     OPAQUE,
-    SERIES,
     Explicit,
-    applied,
     as_expression,
     children,
-    closed,
-    free,
-    index,
     is_matrix,
     mapped,
     opened,
-    raw,
     remembered,
-    rename,
-    with_children,
 )
 
-_MOST_REPEATS = 32
-# Functions that are real on the real line and have no branch cut.
-_MIRRORED = (sp.exp, sp.sin, sp.cos, sp.tan, sp.sinh, sp.cosh, sp.tanh, sp.erf, sp.erfc, sp.gamma)
-_ASSUMED = {
-    sp.Q.positive_definite: structure.PositiveDefinite,
-    sp.Q.symmetric: structure.Symmetric,
-    sp.Q.hermitian: structure.Hermitian,
-}
+__all__ = ["canonical", "simplify"]
+
+_MOST_TERMS = 600
+_LARGEST = 5000
+
+
+class _TooLong(Exception):
+    pass
 
 
 def simplify(expr: Any) -> Any:
-    """`expr` in a short standard form, using the structure declared for its matrices."""
-    expr = as_expression(expr)
-    return under_assumptions(canonical, expr)
+    """`expr` in a short form, using the structure declared for its matrices.
 
-
-def under_assumptions(function: Callable[..., Any], *exprs: Any) -> Any:
-    """Call `function` with what `sympy.assuming` says of plain matrices declared on them.
-
-    The facts travel in the symbols, so nothing cached under an assumption outlives it.
+    Products are multiplied out only where that shortens the result. The work is bounded.
     """
-    twins: dict[Any, Any] = {}
-    for predicate, kind in _ASSUMED.items():
-        for fact in (f for facts in global_assumptions for f in sp.And.make_args(facts)):
-            if getattr(fact, "function", None) == predicate:
-                matrix = fact.arguments[0]
-                if type(matrix) is sp.MatrixSymbol:
-                    twins.setdefault(matrix, kind(*matrix.args))
-    for matrix, twin in twins.items():
-        exprs = tuple(rename(expr, matrix, twin) for expr in exprs)
-    result = function(*exprs)
-    for matrix, twin in twins.items():
-        result = rename(result, twin, matrix)
-    return result
-
-
-def scalar(expr: Any) -> Any:
-    """`expr` in normal form, with a 1 × 1 matrix taken as its entry."""
-    value = canonical(expr)
-    if not is_matrix(value):
-        return value
-    if shape(value) != (1, 1):
-        raise DerivationError(
-            f"a scalar is needed where the {shape(value)[0]} × {shape(value)[1]} matrix {expr} "
-            "stands; use Trace, an entry, or applyfunc for a function of each entry"
-        )
-    return trace(value)
+    return under_assumptions(lambda e: _shortest(canonical(e)), as_expression(expr))
 
 
 @remembered
-def canonical(expr: Any) -> Any:
-    """The normal form: see `algebra`. Sums over an index become matrix products where they are."""
-    if isinstance(expr, (*LEAVES, *OPAQUE)) or not expr.args:
-        return expr
-    if isinstance(expr, sp.Add | sp.Mul):
-        parts = [canonical(part) for part in expr.args]
-        matrices = [part for part in parts if is_matrix(part)]
-        if isinstance(expr, sp.Mul):
-            return product(*parts) if matrices else times(*parts)
-        if len(matrices) == len(parts):
-            return add(parts)
-        return sp.Add(*map(scalar, parts))
+def _size(expr: Any) -> int:
+    return 1 + sum(map(_size, children(expr)))
+
+
+@remembered
+def _shortest(expr: Any) -> Any:
+    if isinstance(expr, Explicit | sp.BlockMatrix):
+        return mapped(_shortest, expr)
     if is_matrix(expr):
-        return _matrix(expr)
-    if isinstance(expr, MatrixElement):
-        matrix = canonical(expr.parent)
-        where = zip(map(scalar, expr.args[1:]), shape(matrix), strict=True)
-        return element(matrix, *(k + n if k.is_Integer and k < 0 else k for k, n in where))
-    if isinstance(expr, sp.Trace):
-        return trace(canonical(expr.arg))
-    if isinstance(expr, sp.Determinant):
-        return determinant(canonical(expr.arg))
-    if isinstance(expr, DotProduct):
-        u, v = (m if shape(m)[1] == 1 else transpose(m) for m in map(canonical, expr.args))
-        return trace(product(transpose(u), v))
-    if isinstance(expr, SERIES):
+        pairs = map(split, terms(expr))
+        expr = add(term(_shortest(scalar), chain, shape(expr)) for scalar, chain in pairs)
+    if not isinstance(expr, sp.Expr) or _size(expr) > _LARGEST:
+        return expr
+    try:
+        return min(expr, _expanded(expr) if is_matrix(expr) else _reduced(expr), key=_size)
+    except _TooLong:
+        return expr
+
+
+def _reduced(scalar: Any) -> Any:
+    """A scalar multiplied out, or 0 if its terms cancel over a common denominator."""
+    scalar = _expanded(scalar)
+    if scalar.is_Add and _size(scalar) < _LARGEST / 10:
+        top, bottom = scalar.as_numer_denom()
+        try:
+            if not bottom.is_Number and _expanded(canonical(top)) == 0:
+                return ZERO
+        except _TooLong:
+            pass
+    return scalar
+
+
+def _combinations(choices: list[Any]) -> Any:
+    if math.prod(map(len, choices)) > _MOST_TERMS:
+        raise _TooLong
+    return itertools.product(*choices)
+
+
+def _monomials(matrix: Any) -> list[Any]:
+    """Terms that add up to `matrix`, with no sum left among their factors."""
+    if len(terms(matrix)) > 1:
+        return [monomial for part in terms(matrix) for monomial in _monomials(part)]
+    scalar, chain = split(matrix)
+    if scalar == 0:
+        return [matrix]
+    if len(chain) == 1 and scalar == 1:
+        inside = isinstance(matrix, Explicit | sp.Inverse | sp.DiagMatrix | sp.HadamardProduct)
+        return [canonical(mapped(_expanded, matrix)) if inside else matrix]
+    start = identity(shape(matrix)[0])
+    choices = _combinations([_monomials(factor) for factor in chain])
+    return [product(scalar, start, *factors) for factors in choices]
+
+
+@remembered
+def _expanded(expr: Any) -> Any:
+    if is_matrix(expr):
+        like = defaultdict(list)
+        for scalar, chain in map(split, _monomials(expr)):
+            like[chain].append(scalar)
+        total = add(term(_reduced(sp.Add(*s)), chain, shape(expr)) for chain, s in like.items())
+        if isinstance(total, Explicit):
+            total = mapped(_reduced, total)
+            return total if any(children(total)) else term(ZERO, (), shape(expr))
+        return total
+    if isinstance(expr, sp.Trace | MatrixElement):
+        parts = [split(part) for part in _monomials(expr.args[0])]
+        units = [(scalar, term(sp.S.One, chain, shape(expr.args[0]))) for scalar, chain in parts]
+        read = trace if isinstance(expr, sp.Trace) else lambda m: element(m, *expr.args[1:])
+        total = sp.Add(*(times(scalar, read(unit)) for scalar, unit in units))
+        return expr if total == expr else _expanded(total)
+    if isinstance(expr, sp.Sum):
         body, k = opened(expr)
-        body = canonical(body)
-        if is_matrix(body) and isinstance(expr, sp.Sum):
-            i, j = map(index, shape(body))
-            return matrix_of(contract(element(body, i, j), k), i, j)
-        body = scalar(body) if is_matrix(body) else body
-        return contract(body, k) if isinstance(expr, sp.Sum) else closed(sp.Product, body, k)
-    if isinstance(expr, sp.conjugate | sp.adjoint | sp.transpose):
-        value = canonical(expr.args[0])
-        flip = is_matrix(value) and not isinstance(expr, sp.conjugate)
-        value = transpose(value) if flip else value
-        return value if isinstance(expr, sp.transpose) else conjugate(value)
-    if isinstance(expr, sp.re | sp.im) and is_matrix(value := canonical(expr.args[0])):
-        return _entrywise(shape(value), lambda i, j: part_of(expr.func, element(value, i, j)))
+        return _multiplied_out(contract(part, k) for part in sp.Add.make_args(_expanded(body)))
     if isinstance(expr, sp.re | sp.im):
-        return part_of(expr.func, scalar(expr.args[0]))
-    if expr.is_Pow and is_matrix(base := canonical(expr.base)):
-        return _power(base, scalar(expr.exp))
-    return mapped(scalar, expr)
-
-
-def part_of(kind: Any, value: Any) -> Any:
-    """Re or Im. SymPy's own would expand the argument."""
-    if conjugate(value) == value:
-        return value if kind is sp.re else ZERO
-    factors = sp.Mul.make_args(value)
-    real = [factor for factor in factors if conjugate(factor) == factor]
-    rest = sp.Mul(*(factor for factor in factors if factor not in real))
-    return sp.Mul(*real, kind(rest, evaluate=bool(rest.is_number or rest.is_Symbol)))
-
-
-def _entrywise(size: tuple[Any, Any], entry: Callable[[Any, Any], Any]) -> Any:
-    i, j = map(index, size)
-    return matrix_of(scalar(entry(i, j)), i, j)
-
-
-def _matrix(expr: Any) -> Any:
-    if isinstance(expr, sp.Identity | sp.ZeroMatrix):
+        value = expr.args[0]
+        halves = (value, conjugate(value)) if expr.func is sp.re else (value, -conjugate(value))
+        return _expanded(sp.Add(*halves) / (2 if expr.func is sp.re else 2 * sp.I))
+    if not children(expr) or isinstance(expr, (sp.Product, *OPAQUE)):
         return expr
-    if isinstance(expr, sp.OneMatrix):
-        return ones(*shape(expr))
-    if isinstance(expr, sp.MatrixBase):
-        return mapped(scalar, Explicit(expr))
-    if isinstance(expr, sp.BlockMatrix):
-        blocks = [canonical(block) for block in expr.blocks]
-        width = expr.blockshape[1]
-        return sp.BlockMatrix([blocks[k : k + width] for k in range(0, len(blocks), width)])
-    if isinstance(expr, sp.FunctionMatrix):
-        return _entrywise(shape(expr), lambda i, j: applied(expr.lamda, i, j))
-    if isinstance(expr, sp.Transpose):
-        return transpose(canonical(expr.arg))
-    if isinstance(expr, sp.Adjoint):
-        return conjugate(transpose(canonical(expr.arg)))
-    if isinstance(expr, sp.MatPow):
-        return _power(canonical(expr.args[0]), scalar(expr.exp))
-    for kinds, entry in _ENTRIES:
-        if isinstance(expr, kinds):
-            return _entrywise(shape(expr), lambda i, j, entry=entry: entry(expr, i, j))  # type: ignore[misc]
-    return expr
+    return _multiplied_out([canonical(mapped(_expanded, expr))])
 
 
-def _entry(matrix: Any, i: Any, j: Any) -> Any:
-    return raw(MatrixElement, matrix, i, j) if is_matrix(matrix) else matrix
-
-
-def _along(vector: Any, k: Any) -> Any:
-    return _entry(vector, k, ZERO) if vector.shape[1] == 1 else _entry(vector, ZERO, k)
-
-
-def _kronecker(expr: Any, i: Any, j: Any) -> Any:
-    entries = []
-    for factor in reversed(expr.args):
-        rows, cols = shape(factor)
-        entries.append(_entry(factor, sp.Mod(i, rows), sp.Mod(j, cols)))
-        i, j = sp.floor(i / rows), sp.floor(j / cols)
-    return sp.Mul(*entries)
-
-
-def _slice(expr: Any, i: Any, j: Any) -> Any:
-    (top, _, down), (left, _, across) = expr.rowslice, expr.colslice
-    return _entry(expr.parent, top + i * down, left + j * across)
-
-
-_ENTRIES: list[tuple[Any, Callable[[Any, Any, Any], Any]]] = [
-    (sp.HadamardProduct, lambda e, i, j: sp.Mul(*(_entry(m, i, j) for m in e.args))),
-    (sp.HadamardPower, lambda e, i, j: _entry(e.base, i, j) ** _entry(e.exp, i, j)),
-    (ElementwiseApplyFunction, lambda e, i, j: applied(e.function, _entry(e.expr, i, j))),
-    (sp.DiagMatrix, lambda e, i, j: _along(e.args[0], i) * delta(shape(e)[0], i, j)),
-    (DiagonalMatrix, lambda e, i, j: _entry(e.arg, i, j) * delta(sp.Max(*shape(e)), i, j)),
-    (DiagonalOf, lambda e, i, j: _entry(e.arg, i, i)),
-    (sp.MatrixSlice, _slice),
-    (sp.KroneckerProduct, _kronecker),
-]
-
-
-def _power(base: Any, exponent: Any) -> Any:
-    rows, cols = shape(base)
-    if rows != cols:
-        raise InputError(f"only a square matrix has powers, and {base} is {rows} × {cols}")
-    if rows == 1:
-        return product(trace(base) ** exponent, identity(ONE))
-    if exponent.is_Integer and abs(exponent) <= _MOST_REPEATS:
-        return product(identity(rows), *[base if exponent >= 0 else inverse(base)] * abs(exponent))
-    factor, chain = split(base)
-    if not chain and factor != 0:
-        return product(factor**exponent, identity(rows))
-    if structure.is_projector(base) and exponent.is_positive:
-        return base
-    return raw(sp.MatPow, base, exponent)
-
-
-@remembered
-def conjugate(expr: Any) -> Any:
-    """The conjugate of a normal form. It holds whatever values undeclared symbols take."""
-    if isinstance(expr, sp.MatrixSymbol):
-        return conjugate_symbol(expr)
-    if isinstance(expr, sp.Adjoint):
-        return transpose(expr.arg)
-    if isinstance(expr, sp.conjugate):
-        return expr.args[0]
-    if isinstance(expr, sp.Identity | sp.ZeroMatrix | sp.OneMatrix | sp.Abs | sp.re | sp.im):
-        return expr
-    if isinstance(expr, sp.FunctionMatrix):
-        return _entrywise(shape(expr), lambda i, j: conjugate(element(expr, i, j)))
-    if isinstance(expr, SERIES):
-        body, k = opened(expr)
-        return closed(type(expr), conjugate(body), k)
-    if isinstance(expr, MatrixElement):
-        return element(conjugate(expr.parent), expr.i, expr.j)
-    if isinstance(expr, sp.Piecewise):
-        return sp.Piecewise(*((conjugate(value), where) for value, where in expr.args))
-    if isinstance(expr, sp.Pow | sp.MatPow):
-        base, exponent = expr.args
-        if exponent.is_integer or structure.is_positive_definite(base) or base.is_positive:
-            return canonical(with_children(expr, map(conjugate, expr.args)))
-    elif isinstance(expr, (sp.Add, sp.Mul, sp.Trace, sp.Determinant, sp.Transpose, *_MIRRORED)):
-        return canonical(mapped(conjugate, expr))
-    elif isinstance(expr, Explicit | sp.BlockMatrix | sp.HadamardProduct | sp.DiagMatrix):
-        return canonical(mapped(conjugate, expr))
-    if is_matrix(expr):
-        return raw(sp.Adjoint, raw(sp.Transpose, expr))
-    if expr.is_extended_real:
-        return expr
-    return sp.conjugate(expr, evaluate=not children(expr) or not free(expr))
+def _multiplied_out(parts: Any) -> Any:
+    found = []
+    for part in sp.Add.make_args(sp.Add(*parts)):
+        total = sp.S.One
+        for factor in sp.Mul.make_args(part):
+            repeated = factor.is_Pow and factor.base.is_Add and factor.exp.is_Integer
+            if repeated and factor.exp > 20:
+                raise _TooLong
+            for one in [factor.base] * factor.exp if repeated and factor.exp > 0 else [factor]:
+                pairs = _combinations([sp.Add.make_args(total), sp.Add.make_args(one)])
+                total = sp.Add(*(times(a, b) for a, b in pairs))
+        found.append(total)
+    return sp.Add(*found)
