@@ -1,0 +1,360 @@
+"""A bound as numbers, at whatever precision its conditioning calls for."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import mpmath
+import numpy as np
+import sympy as sp
+
+from postselect.numeric.arrays import GUARD_DIGITS, Array, is_exact, to_mpmath, working_digits
+from postselect.numeric.linalg import sandwich, solve
+from postselect.numeric.models import NumericModel, floats, real
+from postselect.numeric.moments import Moments, SampledMoments, moments
+from postselect.numeric.newton import polish
+from postselect.numeric.report import Report
+from postselect.numeric.search import global_maximum
+from postselect.numeric.values import parameter_vector
+from postselect.symbolic.calculus import jacobian
+from postselect.symbolic.draws import INDEX, entry_of
+from postselect.symbolic.errors import ConvergenceError, DerivationError, InputError
+from postselect.symbolic.information import UNNORMALISED, as_gaussian, unidentified
+from postselect.symbolic.models import Model
+
+TARGET = 1e-10
+"""A result with a larger estimated relative error is computed again with more digits."""
+TOLERABLE = 1e-6
+"""What is accepted, and stated, for a problem that is too large for more digits."""
+MOST_DIGITS = 120
+MOST_DATA = 10**7
+MOST_EXACT_WORK = 4 * 10**6
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Evaluation(Report):
+    """A bound at given values. `accuracy` estimates its relative error; if sampled, its s.e."""
+
+    matrix: Array
+    pseudo_true: Array | None
+    A: Array | None
+    B: Array | None
+    method: str
+    accuracy: float
+
+    shown = ("matrix", "pseudo_true", "A", "B", "method", "accuracy")
+
+
+def evaluate(
+    assumed: Model, truth: Model | None, of: Any, values: dict[Any, Any], dps: int | None
+) -> Evaluation:
+    """The bound for checked `values`. Scalars and parameters that it is free of may be left out."""
+    source = truth or assumed
+    values = NumericModel(source, {}).values | values if truth else values
+    known = NumericModel(assumed, values).known | NumericModel(source, values).known | values
+    missing = [
+        s for s in sp.ordered({*assumed.symbols, *source.symbols, *source.blocks}) if s not in known
+    ]
+    if not missing:
+        return _evaluate(assumed, truth, of, values, dps)
+    error = InputError(f"no value is given for {', '.join(map(str, missing))}")
+    if any(
+        s.is_integer or s not in source.blocks and not isinstance(s, sp.Symbol) for s in missing
+    ):
+        raise error
+    rng, results = np.random.default_rng(0), []
+    try:
+        for _ in range(2):
+            shapes = {
+                s: (NumericModel(source, values).whole(s.rows),) if s.is_Matrix else ()
+                for s in missing
+            }
+            filled = {
+                s: rng.uniform(0.1, 0.9, shapes[s]) * (-1 if s.is_Symbol and s.is_negative else 1)
+                for s in missing
+            }
+            results.append(_evaluate(assumed, truth, of, values | filled, dps))
+    except (InputError, DerivationError, ConvergenceError) as cause:
+        raise InputError(f"{error}; with trial values, {cause}") from None
+    first, second = results
+    slack = 10 * max(first.accuracy, second.accuracy)
+    fields = {name: (getattr(first, name), getattr(second, name)) for name in ("matrix", "A", "B")}
+    varying = [
+        name for name, (a, b) in fields.items() if not _distance(a, b) <= min(slack, TOLERABLE)
+    ]
+    if "matrix" in varying:
+        raise error
+    return replace(first, pseudo_true=None, **dict.fromkeys(varying))  # type: ignore[arg-type]
+
+
+def _distance(a: Array, b: Array) -> float:
+    """The largest difference, on the scale of the diagonal."""
+    scale = np.abs(np.diagonal(a)) ** 0.5
+    scale = np.where(scale > 0, scale, 1)
+    return float(np.max(np.abs(a - b) / np.outer(scale, scale)))
+
+
+def _evaluate(
+    assumed: Model, truth: Model | None, of: Any, values: dict[Any, Any], dps: int | None
+) -> Evaluation:
+    pair = _Pair(assumed, truth, of, values)
+    best = None
+    for digits in pair.precisions(dps):
+        with working_digits(digits), np.errstate(all="ignore"):
+            best = pair.attempt(digits)
+            if best is not None and best.accuracy <= (10.0 ** -min(dps, 300) if dps else TARGET):
+                if pair.condition > 1e24 and not dps:
+                    pair.require_stable(best, digits)
+                return best if dps else _rounded(best)
+    if best is not None and not dps and (best.accuracy <= TOLERABLE or "sampling" in best.method):
+        return _rounded(best)
+    raise pair.failure
+
+
+def _rounded(result: Evaluation) -> Evaluation:
+    arrays = {name: floats(getattr(result, name)) for name in ("matrix", "pseudo_true", "A", "B")}
+    return replace(result, accuracy=max(result.accuracy, 1e-14), **arrays)  # type: ignore[arg-type]
+
+
+class _Pair:
+    """An assumed and a true model with numbers, reduced to one of their independent copies."""
+
+    def __init__(
+        self, assumed: Model, truth: Model | None, of: Any, values: dict[Any, Any]
+    ) -> None:
+        self.arguments, self.is_fisher = (assumed, truth, of, values), truth is None
+        models = [assumed, truth or assumed]
+        self.copies = 1
+        count = (
+            assumed.draws.count
+            if assumed.draws
+            else assumed.data.shape[0]
+            if assumed.mean is not None
+            else None
+        )
+        if count in values and all(_is_identical(model, count) for model in models):
+            self.copies, values = int(values[count]), values | {count: 1}
+        elif all(model.single is not None for model in models):
+            self.copies = NumericModel(assumed, values).whole(assumed.repeats)
+            models = [model.single or model for model in models]
+        self.originals = [NumericModel(model, values) for model in models]
+        self.assumed, self.truth = (
+            NumericModel(as_gaussian(model) or model, values) for model in models
+        )
+        self.phi = parameter_vector(self.truth)
+        if self.assumed.size != self.truth.size:
+            raise InputError(
+                f"the assumed model has {self.assumed.size} data, and the truth {self.truth.size}"
+            )
+        if self.assumed.size > MOST_DATA:
+            raise InputError(
+                f"the data have {self.assumed.size:,} entries, past the limit of {MOST_DATA:,}"
+            )
+        self.slope = (
+            None
+            if of is None
+            else self.assumed.function(jacobian(of, assumed.params, complex=False))
+        )
+        guides = {block: floats(values[block]) for block in assumed.blocks if block in values}
+        self.hint = self.assumed.spread(guides | dict(assumed.start), np.nan).astype(float)
+        self.assumed = for_derivatives(self.assumed)
+        self.truth = self.assumed if self.is_fisher else self.truth
+        self.peak: tuple[Array, bool] | None = None
+        self.route: Moments | None = None
+        self.condition = 1.0
+        self.failure: Exception = ConvergenceError("the bound did not reach its tolerance")
+
+    def precisions(self, dps: int | None) -> Iterator[int | None]:
+        """Double precision and then more digits, while that can be afforded."""
+        if not dps:
+            yield None
+            d, route = self.assumed.dimension, self.route
+            work = d**2 * (self.assumed.size + 10 * d)
+            if self.assumed.model.mean is not None and self.assumed.model.variance is None:
+                work += self.assumed.whole(self.assumed.model.data.rows) ** 3 * 3 * d
+            if route is not None and route.observations is not None:
+                work = d**2 * route.observations.rows * 20_000
+            if isinstance(route, SampledMoments) or work > MOST_EXACT_WORK:
+                return
+        for more in (
+            (0, 30, 90) if dps or self.route is None or self.route.observations is None else (0, 30)
+        ):
+            yield (dps or 20) + more
+
+    def attempt(self, digits: int | None) -> Evaluation | None:
+        """The bound at the working precision; or None, with the reason in `failure`."""
+        as_numbers = to_mpmath if digits else floats
+        self.route = route = moments(self.assumed, self.truth, as_numbers(self.phi))
+        theta, unit = route.phi, 10.0 ** -min(digits + GUARD_DIGITS, 300) if digits else 2e-16
+        if not self.is_fisher:
+            theta = self._pseudo_true(route, digits)
+            if theta is None:
+                return None
+        self._check_models(theta, route.phi)
+        B = route.B(theta)
+        A = -B if self.is_fisher else route.jet(theta[None])[2][0]
+        if not (
+            np.isfinite(floats(A / (1 + np.abs(A)))).all()
+            and np.isfinite(floats(B / (1 + np.abs(B)))).all()
+        ):
+            raise InputError("the model's derivatives are not finite at these values")
+        if not self._is_regular(-A, unit + min(float(route.error), 1e-12)):
+            return None
+        offset = (
+            0
+            if self.is_fisher
+            else np.max(np.abs(theta) * np.abs(np.diagonal(A) / self.assumed.size) ** 0.5)
+        )
+        accuracy = float(self.condition * (route.error + unit * (4 + offset)))
+        matrix = sandwich(A, B) if not self.is_fisher else inverse(B)
+        if isinstance(route, SampledMoments):
+            parts = [
+                inverse(b) if self.is_fisher else sandwich(a, b)
+                for *_, a, b in route.batches(theta)
+            ]
+            accuracy = _distance(matrix, matrix + np.std(parts, axis=0, ddof=1) / len(parts) ** 0.5)
+        if self.slope is not None:
+            slope = real(self.slope(theta)).reshape(-1, len(theta))
+            matrix = slope @ matrix @ slope.T
+        method = (
+            route.method
+            if self.is_fisher or self.assumed.model.is_linear_gaussian
+            else f"{route.method}, with the pseudo-true vector by optimisation"
+        )
+        method += f", at {digits + GUARD_DIGITS} digits" if digits else ""
+        self.failure = ConvergenceError(
+            f"the bound is only known to a relative error of {accuracy:.0e}; dps= asks for more digits"
+            if route.error < 1e-3
+            else "quadrature did not converge; an expectation may not exist"
+        )
+        return Evaluation(
+            matrix / self.copies, theta, A * self.copies, B * self.copies, method, accuracy
+        )
+
+    def _pseudo_true(self, route: Moments, digits: int | None) -> Array | None:
+        if self.peak is None:
+            rough = moments(self.assumed, self.truth, floats(self.phi)) if digits else route
+            x = rough.typical()[None]
+            if self.assumed.model.is_linear_gaussian:
+                self.peak = self.assumed.maximum_likelihood(x)[0][0], False
+            else:
+                points, converged = global_maximum(
+                    self.assumed,
+                    lambda theta, _: rough.rough_jet(theta)[0],
+                    lambda theta, _: rough.rough_jet(theta),
+                    x,
+                    self.hint[None],
+                    rough.cost,
+                )
+                self.peak = points[0], converged[0]
+        theta = to_mpmath(self.peak[0]) if digits else self.peak[0]
+        self.failure = ConvergenceError(
+            "the expected log-likelihood has no strict maximum that could be found; it may lie "
+            "on the edge of the parameter space. Give the Model start= or bounds="
+        )
+        if not self.peak[1]:
+            B = route.B(theta)
+            if not np.isfinite(floats(B)).all() or not self._is_regular(
+                B, 10.0 ** -(digits + 5 if digits else 15)
+            ):
+                return None
+        try:
+            theta = polish(
+                lambda at, _: route.jet(at), theta[None], digits // 2 + 10 if digits else 8
+            )[0]
+        except (ConvergenceError, np.linalg.LinAlgError, ZeroDivisionError):
+            return None
+        return theta if self.assumed.admits(theta) else None
+
+    def _is_regular(self, matrix: Array, unit: float) -> bool:
+        """Whether it is positive definite beyond doubt; sets `condition`, or else `failure`."""
+        self.condition, direction = conditioning(matrix, unit)
+        if direction is None:
+            return True
+        if self.condition > 0:
+            self.failure = DerivationError(unidentified(self.assumed.names, direction))
+        return False
+
+    def _check_models(self, theta: Array, phi: Array) -> None:
+        for original, gaussian, at in zip(
+            self.originals, (self.assumed, self.truth), (theta, phi), strict=True
+        ):
+            if original.model.mean is None and gaussian.model.mean is not None and len(at):
+                at = floats(at)
+                x = gaussian.from_normals(at, np.ones(gaussian.size))
+                (_, own, _), (_, score, bend) = original.jet(x, at), gaussian.jet(x, at)
+                if np.any(
+                    np.abs(own - score) > 1e-7 * (np.abs(score) + np.abs(np.diagonal(bend)) ** 0.5)
+                ):
+                    raise DerivationError(UNNORMALISED)
+        (low, high), (true_low, true_high) = (
+            self.assumed.ends(floats(theta)),
+            self.truth.ends(floats(phi)),
+        )
+        if np.any(true_low < low) or np.any(true_high > high):
+            raise DerivationError("the truth gives data outside the assumed model's support")
+
+    def require_stable(self, result: Evaluation, digits: int | None) -> None:
+        """Refuse a matrix that only the rounding of the given floats keeps from being singular."""
+        assumed, truth, of, values = self.arguments
+        rng = np.random.default_rng(0)
+        moved = {
+            key: to_mpmath(value) * (1 + to_mpmath(rng.normal(0, 1e-16, np.shape(value))))
+            for key, value in NumericModel(assumed, values).values.items()
+            if isinstance(key, sp.MatrixSymbol | sp.IndexedBase) or np.any(floats(value).real % 1)
+        }
+        other = _Pair(assumed, truth, of, values | moved).attempt(digits)
+        has_floats = assumed.log_pdf.has(sp.Float) and self.condition > 1e29
+        if has_floats or other is None or _distance(result.matrix, other.matrix) > 0.01:
+            self._is_regular(-result.A, 1e-20)  # type: ignore[operator]
+            raise self.failure
+
+
+def _is_identical(model: Model, count: Any) -> bool:
+    """Whether the model is `count` identically distributed observations."""
+    if model.draws is not None:
+        return model.draws.count == count and not model.draws.term.has(INDEX, count)
+    entry = (
+        None if model.variance is None or model.data.shape != (count, 1) else entry_of(model.mean)
+    )
+    return entry is not None and not sp.Tuple(entry, model.variance).has(INDEX, count)
+
+
+def for_derivatives(numeric: NumericModel) -> NumericModel:
+    """With the parameter vectors written out, unless they only enter a Gaussian's mean column."""
+    model = numeric.model
+    vectors = [block for block in model.blocks if block.is_Matrix]
+    if model.mean is not None and model.mean.cols == 1 and not model.cov.has(*vectors):
+        return numeric
+    return numeric if model.mean is None and model.draws is None else numeric.in_scalars()
+
+
+def inverse(matrix: Array) -> Array:
+    """Of a symmetric matrix, which is first scaled to a unit diagonal."""
+    scale = np.abs(np.diagonal(matrix))[:, None] ** -0.5
+    result = solve(matrix * scale * scale.T, np.eye(len(matrix))) * scale * scale.T
+    return (result + result.T) / 2
+
+
+def conditioning(matrix: Array, unit: float) -> tuple[float, list[Any] | None]:
+    """The scaled condition number of a symmetric matrix, negative if it is indefinite.
+
+    With it comes a null vector, unless the matrix is positive definite beyond rounding of `unit`.
+    """
+    scale = np.abs(np.diagonal(matrix)) ** 0.5
+    scale = np.where(scale > 0, scale, 1)
+    scaled = matrix / np.outer(scale, scale)
+    if is_exact(matrix):
+        values = mpmath.eigsy(mpmath.matrix(scaled.tolist()), eigvals_only=True)
+    else:
+        values = np.linalg.eigvalsh(scaled)
+    least, most, noise = values[0], max(values[len(matrix) - 1], 1), 100 * len(matrix) * unit
+    if least > noise:
+        return float(most / least), None
+    direction = np.linalg.eigh(floats(scaled))[1][:, 0]
+    direction = np.where(np.abs(direction) > 1e-7, direction, 0) / floats(scale)
+    direction = direction / direction[np.flatnonzero(direction)[0]]
+    weights = [
+        int(round(w)) if abs(w - round(w)) < 1e-6 * abs(w) else sp.Float(w, 4) for w in direction
+    ]
+    return -np.inf if least < -noise else np.inf, weights

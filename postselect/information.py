@@ -1,0 +1,311 @@
+"""Cramér–Rao bounds for a user's own model, right or wrong, and its fit to data."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import sympy as sp
+
+from postselect.numeric import sandwich
+from postselect.numeric.arrays import Array
+from postselect.numeric.bridge import numpy_source
+from postselect.numeric.information import Evaluation, evaluate
+from postselect.numeric.values import read_values
+from postselect.symbolic.closed_forms import bounded, leading_term, tidy, without_oscillation
+from postselect.symbolic.draws import exact
+from postselect.symbolic.errors import ConvergenceError, DerivationError, InputError
+from postselect.symbolic.information import (
+    Information,
+    as_gaussian,
+    information,
+    require_same_score,
+)
+from postselect.symbolic.models import Model
+from postselect.symbolic.parameters import named_symbols
+from postselect.symbolic.printing import Formulas
+
+
+def crb(model: Model, of: Any = None) -> "InformationBound":
+    """The Cramér–Rao bound of `model`.
+
+    `of` picks some parameters, or functions of them; the others are still unknown.
+    """
+    return InformationBound(_estimable(model, "model"), None).of(of)
+
+
+def mcrb(assumed: Model, truth: Model, of: Any = None) -> "InformationBound":
+    """The misspecified bound A⁻¹BA⁻¹ of (6), for `assumed` fitted to data from `truth`."""
+    _estimable(assumed, "assumed")
+    if not isinstance(truth, Model):
+        raise InputError(f"truth must be a ps.Model, not {type(truth).__name__}")
+    if assumed.complex != truth.complex:
+        raise InputError(
+            "one model is complex and the other real; both must describe the same data"
+        )
+    if _shape(assumed) != _shape(truth):
+        raise InputError(
+            f"the assumed data have shape {_shape(assumed)}, and the true {_shape(truth)}; use the same sizes"
+        )
+    stored = {constant[0]: constant for constant in assumed.constants}
+    for constant in truth.constants:
+        if stored.get(constant[0], constant) != constant:
+            raise InputError(f"the models give {constant[0]} different values; use two symbols")
+    if (assumed.support.low - truth.support.low).is_extended_positive or (
+        truth.support.high - assumed.support.high
+    ).is_extended_positive:
+        raise DerivationError("the truth gives data outside the assumed model's support")
+    return InformationBound(assumed, truth).of(of)
+
+
+def fit(
+    model: Model, data: Any, values: Mapping[Any, Any] | None = None, *, dps: int | None = None
+) -> sandwich.Fit:
+    """The maximum-likelihood estimate from `data`, with its sandwich covariance.
+
+    `values` gives numbers to the model's other symbols; a symbolic size comes from the data.
+    """
+    checked = read_values({} if values is None else values, [_estimable(model, "model")], dps=dps)
+    return sandwich.fit(model, data, checked, dps)
+
+
+def _estimable(model: Any, name: str) -> Model:
+    if not isinstance(model, Model):
+        raise InputError(f"{name} must be a ps.Model, not {type(model).__name__}")
+    if not model.blocks:
+        raise InputError(f"{name} has no parameters")
+    model.require_regular()
+    return model
+
+
+def _shape(model: Model) -> tuple[Any, ...]:
+    shape = (model.draws.count,) if model.draws else getattr(model.data, "shape", None) or ()
+    return tuple(size for size in shape if size != 1)
+
+
+@dataclass(frozen=True, repr=False)
+class InformationBound:
+    """A CRB or MCRB. Formulas are derived when first asked for; `at` does not need them."""
+
+    model: Model
+    truth: Model | None
+    functions: Any = None
+
+    def of(self, functions: Any) -> "InformationBound":
+        """The bound on some of the parameters, or on functions of them."""
+        if functions is None:
+            return self
+        if isinstance(functions, list | tuple | np.ndarray):
+            items = [exact(item, "of") for item in functions]
+            functions = (
+                sp.BlockMatrix([[i if i.is_Matrix else sp.Matrix([i])] for i in items])
+                if any(i.is_Matrix for i in items)
+                else sp.Matrix(items)
+            )
+        functions = exact(functions, "of")
+        functions = functions if functions.is_Matrix else sp.ImmutableMatrix([functions])
+        functions = functions.xreplace(dict(self.model.forms))
+        if not named_symbols(functions) & set(self.model.blocks):
+            raise InputError(f"of must depend on the parameters {list(self.model.blocks)}")
+        if (
+            functions.has(sp.I)
+            and isinstance(functions, sp.MatrixBase)
+            and not all(f.is_real for f in functions)
+        ):
+            raise InputError("of must be real; list the real and imaginary parts")
+        return InformationBound(self.model, self.truth, functions)
+
+    @property
+    def matrix(self) -> Any:
+        """The bound, exact for every size."""
+        return self._derived("matrix")
+
+    @property
+    def pseudo_true(self) -> Any:
+        """The parameters that bring the assumed model closest to the truth."""
+        return self._derived("pseudo_true")
+
+    @property
+    def A(self) -> Any:
+        """The expected Hessian at the pseudo-true parameters."""
+        return self._derived("A")
+
+    @property
+    def B(self) -> Any:
+        """The covariance of the score there; for a CRB, the Fisher information."""
+        return self._derived("B")
+
+    @property
+    def conditions(self) -> list[Any]:
+        """What must hold for the moments in A and B to exist, such as ν > 4."""
+        return self._derived("conditions")
+
+    def large_n(self, leading: bool = False) -> Any:
+        """The bound without the sums that oscillate, which is only true for many observations.
+
+        With `leading`, each entry is cut to its first term in the number of observations.
+        """
+        matrix, shape = self._derived("large_n"), _shape(self.model)
+        if not leading:
+            return matrix
+        if not (shape and shape[-1].is_Symbol and isinstance(matrix, sp.MatrixBase)):
+            raise DerivationError("leading terms need a symbolic size, and scalar parameters")
+        return matrix.applyfunc(lambda entry: leading_term(entry, shape[-1]))
+
+    def _derived(self, name: str) -> Any:
+        result = _derive(self, name)
+        if isinstance(result, str):
+            raise DerivationError(result)
+        return result
+
+    def at(self, values: Mapping[Any, Any] | None = None, dps: int | None = None) -> Array:
+        """The bound as an array. Arrays of values for scalar symbols give leading axes."""
+        checked = self._read(values, dps)
+        swept = {
+            key: value
+            for key, value in checked.items()
+            if isinstance(key, sp.Symbol) and np.ndim(value)
+        }
+        try:
+            grids = np.broadcast_arrays(*swept.values())
+        except ValueError:
+            raise InputError(
+                f"the values of {list(swept)} have shapes that do not broadcast"
+            ) from None
+        shape = grids[0].shape if grids else ()
+        points = (
+            {key: np.asarray(grid[k]) for key, grid in zip(swept, grids, strict=True)}
+            for k in np.ndindex(shape)
+        )
+        matrices = np.array([self._evaluate(checked | point, dps).matrix for point in points])
+        return matrices.reshape(shape + matrices.shape[1:])
+
+    def evaluate(
+        self, values: Mapping[Any, Any] | None = None, dps: int | None = None
+    ) -> Evaluation:
+        """Like `at`, with the pseudo-true vector, A, B, the method and the accuracy."""
+        checked = self._read(values, dps)
+        if swept := [
+            key for key, value in checked.items() if isinstance(key, sp.Symbol) and np.ndim(value)
+        ]:
+            raise InputError(f"{swept[0]} must be one number here; .at() takes arrays")
+        return self._evaluate(checked, dps)
+
+    def _read(self, values: Any, dps: int | None) -> dict[Any, Any]:
+        others = () if self.functions is None else named_symbols(self.functions)
+        return read_values(
+            {} if values is None else values, [self.model, self.truth or self.model], others, dps
+        )
+
+    def _evaluate(self, values: dict[Any, Any], dps: int | None) -> Evaluation:
+        try:
+            return evaluate(self.model, self.truth, self.functions, values, dps)
+        except ConvergenceError:
+            # Quadrature only sees that an integral fails; the moment rules can say why.
+            conditions = _derive(self, "conditions")
+            numbers = {
+                key: sp.S(value.item())
+                for key, value in values.items()
+                if isinstance(key, sp.Symbol)
+            }
+            for condition in [] if isinstance(conditions, str) else conditions:
+                if condition.xreplace(numbers) is sp.false:
+                    raise DerivationError(
+                        f"the bound needs moments that exist only if {condition}"
+                    ) from None
+            raise
+
+    def formulas(self) -> Formulas:
+        """The closed forms that are within reach, ready to print."""
+        name = "MCRB" if self.truth else "CRB"
+        labels = (
+            {"pseudo_true": "pseudo-true", "A": "A", "B": "B"}
+            if self.truth
+            else {"B": "Fisher information"}
+        )
+        found = {label: _derive(self, key) for key, label in (labels | {"matrix": name}).items()}
+        if (
+            not isinstance(found["B" if self.truth else "Fisher information"], str)
+            and without_oscillation(self.B) != self.B
+        ):
+            found[f"{name}, large N"] = _derive(self, "large_n")
+        entries = {label: value for label, value in found.items() if not isinstance(value, str)}
+        subject = (
+            self.model.blocks
+            if self.functions is None
+            else self.functions
+            if isinstance(self.functions, sp.MatrixBase)
+            else [self.functions]
+        )
+        title = f"{name} on {', '.join(map(str, subject))}"
+        if name not in entries:
+            title += f" ({found[name]})"
+        elif self.conditions:
+            title += f", if {' and '.join(map(str, self.conditions))}"
+        return Formulas(title, entries)
+
+    def latex(self) -> str:
+        """The formulas as an align block."""
+        return self.formulas().latex()
+
+    def numpy_source(self, name: str = "bound") -> str:
+        """Stand-alone source of a function that evaluates `matrix`; arguments are in name order."""
+        return numpy_source(sorted(named_symbols(self.matrix), key=str), self.matrix, name=name)
+
+    def __repr__(self) -> str:
+        return str(self.formulas())
+
+    def _repr_latex_(self) -> str:
+        return self.formulas()._repr_latex_()
+
+
+def _conditions(derivation: Information, _: Any) -> list[Any]:
+    """The strongest condition on each expression."""
+    _ = derivation.A, derivation.B
+    conditions = list(sp.ordered(derivation.conditions))
+    return [
+        one
+        for one in conditions
+        if not any(
+            one.lhs == other.lhs and (other.rhs - one.rhs).is_positive for other in conditions
+        )
+    ]
+
+
+_STEPS: dict[str, Callable[[Information, Any], Any]] = {
+    "pseudo_true": lambda derivation, _: derivation.pseudo_true,
+    "A": lambda derivation, _: derivation.A,
+    "B": lambda derivation, _: derivation.B,
+    "conditions": _conditions,
+    "matrix": lambda derivation, of: derivation.bound(derivation.A, derivation.B, of),
+    "large_n": lambda derivation, of: tidy(
+        without_oscillation(
+            derivation.bound(
+                tidy(without_oscillation(derivation.A)), tidy(without_oscillation(derivation.B)), of
+            )
+        )
+    ),
+}
+
+
+@lru_cache(maxsize=512)
+def _derive(bound: InformationBound, name: str) -> Any:
+    """One formula, or as text the reason that there is none, so that failures are kept too."""
+    models = [model for model in (bound.model, bound.truth) if model is not None]
+    try:
+        with bounded("the closed form"), models[0].declared(), models[-1].declared():
+            gaussians = [as_gaussian(model) for model in models]
+            for model, gaussian in zip(models, gaussians, strict=True):
+                if gaussian is not None:
+                    require_same_score(model, gaussian)
+            assumed, truth = (
+                gaussians[0] or bound.model,
+                bound.truth and (gaussians[-1] or bound.truth),
+            )
+            return _STEPS[name](information(assumed, truth), bound.functions)
+    except DerivationError as error:
+        is_final = (
+            "singular" in str(error) or "infinite" in str(error) or "not a density" in str(error)
+        )
+        return str(error) if is_final else f"{error}; .at() gives numbers"
