@@ -221,3 +221,13 @@ class RegionFormulas:
 
 def _minus(left: Any, right: Any) -> Any:
     return left if left.rows == 0 else simplify(sp.MatAdd(left, -right))
+
+
+def assumed_pdfs() -> Formulas:
+    """(15), (19) and (26), for K candidates."""
+    count = sp.Symbol("K", integer=True, positive=True)
+    names = {"naive": "f_I", "normalized": "f_II", "selective": "f_III"}
+    return Formulas(
+        "The assumed pdfs",
+        {sp.Symbol(name): interpretations.assumed_pdf(key, count) for key, name in names.items()},
+    )
