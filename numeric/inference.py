@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from postselect.numeric.arrays import Array, as_array, positive_number
+from postselect.numeric.arrays import Array, as_array
 from postselect.numeric.offsets import Offsets
 from postselect.numeric.report import Report
 from postselect.numeric.truncated import limits_and_p_value
@@ -98,26 +98,6 @@ class Inference(Report):
         ax.set_xlabel(f"{100 * self.level:g}% intervals{part}")
         ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, frameon=False)
         return ax.figure
-
-
-def infer(solver: Any, x: Array, level: float, contrasts: Any, bias_bounds: Any) -> list[Inference]:
-    """One result for each row of the checked (batch, N) data, from the solver's `targets`."""
-    if not positive_number(level, "level") < 1:
-        raise InputError(f"level must lie between 0 and 1, such as 0.95, not {level}")
-    if contrasts is not None:
-        contrasts = np.atleast_2d(
-            as_array(contrasts, "contrasts", allow_complex=solver.complex_data)
-        )
-        if contrasts.shape[1:] != x.shape[1:]:
-            raise InputError(
-                f"contrasts has shape {contrasts.shape}; give one row of {x.shape[1]} weights on "
-                "E[x] for each target"
-            )
-    selections = [k if k.ndim else int(k) for k in solver.select(x)]
-    return [
-        summarise(solver.targets(k, row, contrasts), k, float(level), bias_bounds)
-        for k, row in zip(selections, x, strict=True)
-    ]
 
 
 def summarise(targets: Targets, selected: Any, level: float, bias_bounds: Any = None) -> Inference:

@@ -77,10 +77,10 @@ def table_text(rows: Sequence[Sequence[Any]]) -> str:
 
 
 def deliver(
-    text: str,
+    text: Callable[[], str],
     rows: Sequence[Sequence[Any]],
     record: Callable[[], str],
-    draw: Callable[[Any], Any],
+    figure: Callable[[], Any],
     notes: Sequence[str],
     options: dict[str, Any],
 ) -> None:
@@ -95,14 +95,13 @@ def deliver(
                 raise InputError(f"--out is {out}; give a name that ends in .json or .csv")
             files.enter_context(replacing(out)).write_text(forms[out.suffix.lower()](), "utf-8")
         if plot:
-            from matplotlib.figure import Figure
-
             if plot.suffix.lower() not in (".png", ".pdf", ".svg"):
                 raise InputError(f"--plot is {plot}; give a name that ends in .png, .pdf or .svg")
-            figure = Figure(layout="constrained")
-            draw(figure.subplots())
-            figure.savefig(files.enter_context(replacing(plot)), dpi=150)
+            import matplotlib
+
+            matplotlib.use("Agg")
+            figure().savefig(files.enter_context(replacing(plot)), dpi=150)
     form = ".json" if options["as_json"] else ".csv" if options["as_csv"] else None
-    click.echo(forms[form]() if form else text + "\n", nl=False)
+    click.echo(forms[form]() if form else text() + "\n", nl=False)
     for note in notes if form != ".json" else ():
         click.echo(f"Note: {printable(note)}", err=bool(form))

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -11,7 +12,10 @@ from postselect.numeric.arrays import Array, as_array, positive_number, whole_nu
 from postselect.numeric.lepski import Norm, first_passing, simulate_errors
 from postselect.symbolic.errors import InputError
 
-__all__ = ["benchmark", "linear_smoothers", "risk", "select", "thresholds"]
+if TYPE_CHECKING:
+    from postselect.problem import Problem
+
+__all__ = ["benchmark", "linear_smoothers", "problem", "risk", "select", "thresholds"]
 
 NORMS = {"l1": 1, "l2": 2, "euclidean": 2, "rms": 2, "sup": np.inf, "max": np.inf, "inf": np.inf}
 
@@ -127,6 +131,38 @@ def linear_smoothers(weights: Any, y: Any, sigma: Any = None, *, noise_cov: Any 
     cov = (W * noise**2 if noise_cov is None else W @ noise) @ W.mT
     sd = np.sqrt(np.diagonal(cov, axis1=-2, axis2=-1).clip(min=0))
     return Smoothed(np.tensordot(y, W, (-1, -1)), (cov + cov.mT) / 2, sd)
+
+
+def problem(cov: Any, thresholds: Any, constant: float = 4.0) -> "Problem":
+    """Lepski's rule on T ~ N(φ, cov), where every candidate is the model with free means.
+
+    Its estimates, risks and bounds are about φ = E[T]. For T_j as an estimate of θ, see `risk`.
+    """
+    # The rule itself needs no SymPy, so these wait until a Problem is asked for.
+    import sympy as sp
+
+    from postselect.numeric.spine import Spine
+    from postselect.problem import Problem
+    from postselect.symbolic.interpretations import Candidate
+    from postselect.symbolic.models import Model
+    from postselect.symbolic.rules import Rule, always
+    from postselect.symbolic.structure import positive_definite
+
+    cov = _covariance(cov, "cov")
+    sd = np.sqrt(np.diagonal(cov, axis1=-2, axis2=-1))
+    if cov.ndim != 2 or np.linalg.eigvalsh(cov / np.outer(sd, sd))[0] < 1e-13:
+        raise InputError("cov must be one positive definite matrix; drop candidates that repeat")
+    s, J = _checked_thresholds(thresholds, sd.shape, "cov"), len(cov)
+    constant = positive_number(constant, "constant")
+    size = sp.Symbol("J", integer=True, positive=True)
+    C, theta, phi = (
+        positive_definite("C", size),
+        *(sp.MatrixSymbol(n, size, 1) for n in ("theta", "varphi")),
+    )
+    rule = Rule(partial(first_passing, allowed=constant * s), outer_edge=True)
+    candidates = [Candidate(Model.gaussian(theta, C, theta), theta)] * J
+    spine = Spine(candidates, rule if J > 1 else always(0), Model.gaussian(phi, C, phi), {C: cov})
+    return Problem.from_solver(spine, "lepski", {"cov": cov, "thresholds": s, "constant": constant})
 
 
 def risk(

@@ -34,6 +34,7 @@ class Table:
     content: Grid | Array
     form: TextFormat
     decimal: str = "."
+    variable: str = ""
 
     def find(self, wanted: str) -> list[int]:
         """The columns in a comma-separated list of names, or of numbers counted from 1."""
@@ -81,19 +82,23 @@ class Table:
         values, names = self.matrix(columns)
         return values[0], names if grid and grid.names else None
 
+    def spare(self, taken: list[int]) -> list[int]:
+        """The columns besides those `taken` and the unnamed one that holds row names."""
+        unnamed = (
+            isinstance(self.content, Grid) and self.content.names and not self.content.names[0]
+        )
+        return [i for i in range(bool(unnamed), len(self.names)) if i not in taken]
+
     def others(self, taken: list[int]) -> list[int]:
-        """Every column but those `taken`. A column of row numbers is never taken for data."""
-        columns = [i for i in range(len(self.names)) if i not in taken]
-        if isinstance(self.content, Grid) and self.content.names and columns[:1] == [0]:
-            if not self.content.names[0]:
-                columns = columns[1:]
-            elif self.names[0].lower() in INDEX_NAMES and len(self.names) > 1:
-                raise InputError(
-                    f"{self.path}: column {self.names[0]!r} looks like row numbers; name the "
-                    f"columns to use, as in {self.path}:A,B, from: {self._listing()}"
-                )
+        """The spare columns, as data. One of row numbers is never taken for data unasked."""
+        columns = self.spare(taken)
         if not columns:
             raise InputError(f"{self.path} has too few columns: {self._listing()}")
+        if columns[0] == 0 and self.names[1:] and self.names[0].lower() in INDEX_NAMES:
+            raise InputError(
+                f"{self.path}: column {self.names[0]!r} looks like row numbers; name the "
+                f"columns to use (FILE:A, or --design A,B) from: {self._listing()}"
+            )
         return columns
 
     def _listing(self) -> str:
@@ -115,7 +120,7 @@ class Table:
 
     def _bad_cell(self, grid: Grid, row: int, column: int) -> InputError:
         line, cell = grid.rows[row].line, grid.rows[row].cells[column]
-        remedy = "mend the cell, or name the columns to use, as in FILE:A,B"
+        remedy = "mend the cell, or name the columns to use (FILE:A, or --design A,B)"
         if re.fullmatch(r"[-+−]?\d+([.,'’\s]\d+)+([eE][-+]?\d+)?", cell):
             remedy = "check --decimal, --thousands and --delimiter"
         elif row == 0 and not grid.names:
@@ -131,7 +136,7 @@ def read_table(source: str | Path, **options: Any) -> Table:
     `options` are a command's, from `postselect.file_options.file_options`. Those that are not
     fields of TextFormat are ignored.
     """
-    path, wanted = _split_source(str(source))
+    path, wanted = split_source(str(source))
     form = TextFormat(**{k: options[k] for k in asdict(TextFormat()) if k in options})
     if path.suffix.lower() in (".xls", ".xlsx", ".ods"):
         raise InputError(f'{path} is a workbook; save the sheet as "CSV UTF-8"')
@@ -141,25 +146,13 @@ def read_table(source: str | Path, **options: Any) -> Table:
             variable, _, wanted = wanted.partition(":")
         array = _read_array(path, variable)
         names = [str(i + 1) for i in range(array.shape[1])]
-        table = Table(path, names, None, None, [], [], array, form)
+        table = Table(path, names, None, None, [], [], array, form, variable=variable)
     else:
         table = _text_table(path, form)
     return replace(table, chosen=table.find(wanted)) if wanted else table
 
 
-def read_beside(table: Table, source: str) -> Table:
-    """A column of `table` if it has one of that name, or else the file that `source` names."""
-    try:
-        return replace(table, chosen=table.find(source), notes=[])
-    except InputError as no_column:
-        try:
-            _split_source(source)
-        except InputError as no_file:
-            raise InputError(f"{no_file}, and {no_column}") from None
-    return read_table(source, **asdict(table.form))
-
-
-def _split_source(source: str) -> tuple[Path, str]:
+def split_source(source: str) -> tuple[Path, str]:
     # Paths may hold colons too, so the file is the longest part that exists.
     for end in [len(source), *(m.start() for m in reversed([*re.finditer(":", source)]))]:
         if end and len(Path(source[:end]).name) < 256 and Path(source[:end]).exists():

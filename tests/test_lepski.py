@@ -151,3 +151,18 @@ def test_risk_against_quadrature():
     p = difference.cdf(1.2) - difference.cdf(-1.2)
     assert one.probabilities[0] == pytest.approx(p, abs=4 * one.probabilities_se[0])
     assert one.fixed_mse == pytest.approx([1.64, 0.91])
+
+
+def test_problem_with_two_candidates_against_closed_forms():
+    mean, cov = np.array([2.2, 1.1]), np.array([[0.2, 0.1], [0.1, 0.9]])
+    problem, difference = ps.lepski.problem(cov, [0.1, 0.3]), stats.norm(1.1, np.sqrt(0.9))
+    p = problem.probabilities(mean)
+    assert p[0] == pytest.approx(difference.cdf(1.2) - difference.cdf(-1.2), abs=4 * p.se[0])
+    assert problem.bound(mean, "naive").trace == pytest.approx(np.trace(cov), rel=0.01)
+    assert not problem.risk(mean, "psml", samples=64).finite
+
+    # PSML matches the conditional mean of the difference to the one observed.
+    fit = problem.estimate([1.5, 1.0], "psml")
+    centre, scale = fit.phi[0] - fit.phi[1], np.sqrt(0.9)
+    given = stats.truncnorm((-1.2 - centre) / scale, (1.2 - centre) / scale, centre, scale)
+    assert fit.selected == 0 and given.mean() == pytest.approx(0.5, abs=4 * fit.phi_se.sum())

@@ -1,0 +1,175 @@
+"""`postselect estimate`: select a model from a file, and give intervals that allow for it."""
+
+from dataclasses import replace
+from typing import Any
+
+import click
+
+from postselect.file_options import deliver, file_options, output_options, printable, table_text
+from postselect.output import to_json
+from postselect.problem_options import (
+    ESTIMATOR,
+    TAKES,
+    build,
+    design_matrix,
+    problem_options,
+    refuse_foreign,
+)
+from postselect.symbolic.errors import InputError
+
+
+@click.command()
+@problem_options
+@click.argument("file")
+@click.option("--column", "--response", help="The column of observations; or write FILE:COLUMN.")
+@click.option("--estimate-sigma", is_flag=True, help="Take σ from the full model's residuals.")
+@click.option("--level", default=0.95, show_default=True, help="The intervals' coverage.")
+@click.option("--estimator", type=ESTIMATOR, multiple=True, help="Add this estimator's column.")
+@click.option("--contrasts", metavar="SOURCE", help="Other targets: rows of weights on the mean.")
+@click.option("--bias-bounds", metavar="SOURCE", help="Lepski: bounds B_j, to widen for θ.")
+@file_options
+@output_options
+def command(name: str, file: str, **options: Any) -> None:
+    """Select a model from data, and give intervals that allow for the selection.
+
+    PROBLEM is subspace_detection, order_selection, thresholding, winner, lasso or lepski. FILE is
+    CSV, TSV, spaced text, .npy or .mat; write FILE:COLUMN or FILE.mat:VARIABLE for the
+    observations. The design is FILE's other columns unless --design names some. A SOURCE is columns
+    of FILE (A,B), or OTHER_FILE[:COLUMNS].
+
+    \b
+    postselect estimate lasso data.csv:y --penalty 50 --intercept --estimate-sigma
+    postselect estimate winner scores.csv --sigma 2 --plot intervals.png
+    """
+    import numpy as np
+
+    from postselect.numeric.targets import part_names
+    from postselect.sources import Sources
+
+    refuse_foreign(name, options)
+    sources = Sources(options, f"{file}:{options['column']}" if options["column"] else file)
+    x, labels = sources.data("estimate" if name == "lepski" else "")
+    labels = labels or [f"row {i + 1}" for i in range(len(x))]
+    X, columns = _design(name, len(x), sources) if "design" in TAKES[name] else (None, [])
+    settings = sources.settings(name, x)
+    if name != "lepski" or options["estimate_sigma"]:
+        settings["sigma"] = _sigma(name, x, X, sources)
+    problem = build(name, len(x), X, settings)
+
+    contrasts = options["contrasts"] and sources.table(options["contrasts"]).matrix()[0]
+    bias_bounds = sources.vector(options["bias_bounds"], "bias_bound" if name == "lepski" else "")
+    result = problem.infer(x, options["level"], contrasts, bias_bounds)
+    k = result.selected
+    of_columns = name in ("order_selection", "lasso") or (name == "subspace_detection" and not k)
+    part = (
+        slice(None)
+        if name == "subspace_detection"
+        else slice(k)
+        if name == "order_selection"
+        else k
+    )
+    chosen = np.atleast_1d(np.array(columns if of_columns else labels, dtype=object)[part]).tolist()
+    if contrasts is None:
+        result = replace(
+            result, targets=part_names(chosen) if problem.solver.complex_data else chosen
+        )
+
+    table = {"target": result.targets, "estimate": result.estimate, "median": result.median}
+    for estimator in options["estimator"]:
+        fit = problem.estimate(x, estimator)
+        if contrasts is None:
+            values = fit.theta if of_columns else np.atleast_1d(fit.phi[part])
+        else:
+            values = np.reshape(contrasts, (-1, len(x))) @ fit.phi
+        table[estimator] = np.r_[values.real, values.imag][: len(result.targets)]
+        if fit.phi_se is not None:
+            sources.notes.append(
+                f"{estimator.upper()} is sampled: the standard errors of the fitted mean are at "
+                f"most {fit.phi_se.max():.2g}"
+            )
+    table |= _intervals(result)
+    notes = [*sources.notes, *filter(None, [result.note])]
+    record = {"problem": name, "observations": len(x), "sigma": settings["sigma"]}
+    record |= {"approximate": options["estimate_sigma"], "selected_names": chosen, "notes": notes}
+    record |= {estimator: table[estimator] for estimator in options["estimator"]}
+    rows = [[*table], *zip(*(np.asarray(c).tolist() for c in table.values()), strict=True)]
+    deliver(
+        lambda: "\n".join(
+            [*_summary(name, len(x), settings, result, chosen), "", table_text(rows)]
+        ),
+        rows,
+        lambda: to_json(record | result.to_dict()),
+        result.plot,
+        notes,
+        options,
+    )
+
+
+def _design(name: str, size: int, sources: Any) -> tuple[Any, list[str]]:
+    source, main, read = sources.options["design"], sources.main, None
+    if source:
+        table = sources.table(source)
+        same = table.path == main.path and table.variable == main.variable
+        if same and set(table.chosen or table.others([])) & set(main.chosen or ()):
+            raise InputError("--design includes the observations; name the other columns")
+        read = table.matrix()
+    elif main.chosen and len(main.chosen) == 1 and main.spare(main.chosen):
+        read = main.matrix(main.others(main.chosen))
+    X, names = design_matrix(name, size, read, sources.options)
+    if not names:
+        sources.notes.append("there is no design, so this is the energy detector")
+    return X, names
+
+
+def _sigma(name: str, x: Any, X: Any, sources: Any) -> float:
+    import numpy as np
+
+    options, can_estimate = sources.options, name in ("order_selection", "lasso")
+    if not options["estimate_sigma"]:
+        if options["sigma"] is None:
+            other = ", or --estimate-sigma to take it from the residuals" * can_estimate
+            raise InputError(f"give --sigma, the noise's standard deviation{other}")
+        return options["sigma"]
+    if options["sigma"] is not None:
+        raise InputError("give --sigma or --estimate-sigma, not both")
+    if not can_estimate:
+        raise InputError(
+            f"the full model of {name} fits every observation and leaves no residuals; "
+            f"give {'--cov alone' if name == 'lepski' else '--sigma'}"
+        )
+    full = np.column_stack([np.ones(len(x)), X]) if options["intercept"] else X
+    # Columns of like size, so that their units do not decide the rank.
+    full = full / np.abs(full).max(axis=0).clip(min=np.finfo(float).tiny)
+    coefficients, _, rank, _ = np.linalg.lstsq(full, x)
+    size = np.linalg.norm(x - full @ coefficients)
+    if rank == len(x) or size <= 1e-13 * np.linalg.norm(x):
+        raise InputError("the full model leaves no residuals to estimate σ from; give --sigma")
+    sources.notes.append(
+        f"σ was estimated from the full model's residuals, with {len(x) - rank} degrees of "
+        "freedom, so the intervals and p-values are approximate"
+    )
+    return float(size / np.sqrt(len(x) - rank))
+
+
+def _intervals(result: Any) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for prefix in ("", "naive_", "theta_"):
+        if (interval := getattr(result, f"{prefix}interval")) is not None:
+            found |= {f"{prefix}lower": interval[:, 0], f"{prefix}upper": interval[:, 1]}
+        if prefix != "theta_":
+            found[f"{prefix}p_value"] = getattr(result, f"{prefix}p_value")
+    return found
+
+
+def _summary(
+    name: str, size: int, settings: dict[str, Any], result: Any, chosen: list[str]
+) -> list[str]:
+    listing = printable(", ".join(chosen[:12]) + ", ..." * (len(chosen) > 12)) or "nothing"
+    if name == "subspace_detection":
+        listing = ["the subspace model (0)", "the unstructured model (1)"][result.selected]
+    noise = "" if name == "lepski" else f", σ = {settings['sigma']:.6g}"
+    return [
+        f"{name} on {size:,} observations{noise}. Selected: {listing}.",
+        f"The median and the {100 * result.level:g}% limits allow for the selection; "
+        "estimate and naive_* ignore it.",
+    ]
