@@ -40,6 +40,10 @@ FUNCTIONS: dict[Any, tuple[str, Any]] = {
     sp.besselj: ("jv", mp.besselj),
     sp.besselk: ("kv", mp.besselk),
     sp.bessely: ("yv", mp.bessely),
+    sp.jn: (
+        "spherical_jn",
+        lambda n, x: x**n * mp.hyp0f1(n + 1.5, -x * x / 4) / mp.fac2(2 * n + 1),
+    ),
     sp.Ei: ("expi", mp.ei),
     sp.LambertW: ("lambert", mp.lambertw),
     sp.lowergamma: ("lower_gamma", lambda a, x: mp.gammainc(a, 0, x)),

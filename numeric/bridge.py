@@ -15,7 +15,7 @@ from postselect.numeric.declarations import check_values
 from postselect.numeric.export import standalone
 from postselect.numeric.signature import label, program
 from postselect.symbolic.errors import ConvergenceError, InputError
-from postselect.symbolic.trees import LEAVES, as_expression, nodes, replaced
+from postselect.symbolic.trees import LEAVES, as_expression, free, nodes, replaced
 
 # Digits beyond the working precision at which an mpmath result is confirmed.
 _EXTRA_DIGITS = (20, 100, 400)
@@ -70,6 +70,7 @@ class Function:
     def __init__(self, args: tuple[Any, ...], exprs: tuple[Any, ...], many: bool, dps: int | None):
         self.args, self.exprs, self.many, self.dps = args, exprs, many, dps
         self._labels = [label(arg) for arg in args]
+        self._given = free(sp.Tuple(*args))
         if dps is not None:
             # Room for the products of constants that the normal form multiplies out.
             floats = (node for node in nodes(sp.Tuple(*exprs)) if isinstance(node, sp.Float))
@@ -123,7 +124,7 @@ class Function:
             )
         with working_digits(self.dps):
             results, bound = self._run(values)
-            check_values(dict(zip(self.program.values, bound, strict=True)))
+            check_values(self._given, dict(zip(self.program.values, bound, strict=True)))
             if self.dps is not None:
                 results = self._confirmed(values, results, self.dps)
         for result in results:

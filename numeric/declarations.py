@@ -23,12 +23,12 @@ _FACTS: dict[str, Callable[[Any], Any]] = {
 }
 
 
-def check_values(values: dict[Any, Any]) -> None:
-    """Raise InputError unless each value, in the shape that generated code gives it, fits."""
+def check_values(given: frozenset[Any], values: dict[Any, Any]) -> None:
+    """Raise InputError unless each given symbol's value fits. `values` also holds the sizes."""
     for symbol, value in values.items():
         if isinstance(symbol, structure.Declared):
             _check_matrix(symbol, _floats(value), values)
-        elif not isinstance(symbol, sp.MatrixSymbol) and symbol.is_real:
+        elif symbol in given and not isinstance(symbol, sp.MatrixSymbol) and symbol.is_real:
             _require(not _floats(value).imag.any(), symbol, "real")
             value = np.asarray(value)
             value = (
@@ -37,12 +37,13 @@ def check_values(values: dict[Any, Any]) -> None:
                 else value.real
             )
             for fact in _facts(symbol):
-                _require(np.all(_FACTS[fact](value)), symbol, fact)
+                _require(np.asarray(_FACTS[fact](value)).all(), symbol, fact)
 
 
 @lru_cache(maxsize=1024)
 def _facts(symbol: Any) -> list[str]:
-    return [fact for fact in _FACTS if getattr(symbol, f"is_{fact}")]
+    facts = [fact for fact in _FACTS if getattr(symbol, f"is_{fact}")]
+    return [fact for fact in facts if not (symbol.is_positive and fact.startswith("non"))]
 
 
 def _floats(value: Any) -> Any:

@@ -96,7 +96,7 @@ def span(count: Any, depth: int) -> Any:
     return np.arange(np.max(count, initial=0)).reshape((-1,) + (1,) * depth)
 
 
-def along(value: Any, k: Any, count: Any, filler: int) -> Any:
+def along(value: Any, k: Any, count: Any, filler: float) -> Any:
     """The terms of a sum or product over k, on the first axis."""
     value = np.where(k < count, value, filler) if np.ndim(count) else array(value)
     return np.broadcast_to(value, np.broadcast_shapes(value.shape, k.shape))
@@ -105,7 +105,10 @@ def along(value: Any, k: Any, count: Any, filler: int) -> Any:
 def table(value: Any, i: Any, j: Any) -> Any:
     value = array(value)
     value = np.broadcast_to(value, np.broadcast_shapes(value.shape, i.shape, j.shape))
-    return np.moveaxis(value, (0, 1), (-2, -1))
+    value = np.moveaxis(value, (0, 1), (-2, -1))
+    while value.ndim > 2 and len(value) == 1:
+        value = value[0]
+    return value
 
 
 def take(value: Any, *where: Any) -> Any:

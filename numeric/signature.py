@@ -9,7 +9,8 @@ from typing import Any
 import sympy as sp
 
 from postselect.numeric.arithmetic import float_names
-from postselect.numeric.codegen import Code, missing
+from postselect.numeric.code import missing
+from postselect.numeric.code_scalars import Code
 from postselect.symbolic.algebra import shape
 from postselect.symbolic.errors import InputError
 from postselect.symbolic.normal import canonical
@@ -19,9 +20,10 @@ from postselect.symbolic.trees import SERIES, free, is_matrix, nested, nodes
 
 @dataclass(frozen=True)
 class Program:
-    """The source of `evaluate(*arrays, strict)`, which returns its results and its arguments.
+    """The pieces of a function's source.
 
-    The arguments come back as {symbol: value}, in the order of `symbols`, for checking.
+    `values` holds the code for each argument and size, and `functions` the names by which the
+    lines call functions that have implementations of their own.
     """
 
     parameters: list[str]

@@ -169,7 +169,7 @@ def product(*items: Any) -> Any:
         scalars.append(scalar)
         factors.extend(chain)
     assert size is not None
-    if any(map(_is_zero, factors)) or any(0 in shape(factor) for factor in factors):
+    if 0 in scalars or any(map(_is_zero, factors)) or any(0 in shape(factor) for factor in factors):
         return term(ZERO, (), size)
     chain = tuple(factors)
     for k in range(len(chain)):

@@ -55,9 +55,9 @@ _MIRRORED = (
     *(Explicit, sp.BlockMatrix),
 )
 _ASSUMED = {
+    sp.Q.hermitian: structure.Hermitian,
     sp.Q.positive_definite: structure.PositiveDefinite,
     sp.Q.symmetric: structure.Symmetric,
-    sp.Q.hermitian: structure.Hermitian,
 }
 
 

@@ -22,6 +22,7 @@ from postselect.symbolic.algebra import (
 )
 from postselect.symbolic.indices import contract, element
 from postselect.symbolic.normal import canonical, conjugate, under_assumptions
+from postselect.symbolic.structure import is_projector
 from postselect.symbolic.trees import (
     OPAQUE,
     Explicit,
@@ -90,6 +91,21 @@ def _combinations(choices: list[Any]) -> Any:
     return itertools.product(*choices)
 
 
+def _on_projector(matrix: Any) -> tuple[Any, Any, Any] | None:
+    """a, b and P, if `matrix` is aI + bP for a projector P."""
+    weights = {chain: scalar for scalar, chain in map(split, _monomials(matrix))}
+    a = weights.pop((), None)
+    for chain, b in weights.items():
+        if (
+            a is not None
+            and a + b != 0
+            and len(weights) == len(chain) == 1
+            and is_projector(chain[0])
+        ):
+            return a, b, chain[0]
+    return None
+
+
 def _monomials(matrix: Any) -> list[Any]:
     """Terms that add up to `matrix`, with no sum left among their factors."""
     if len(terms(matrix)) > 1:
@@ -97,6 +113,9 @@ def _monomials(matrix: Any) -> list[Any]:
     scalar, chain = split(matrix)
     if scalar == 0:
         return [matrix]
+    if isinstance(matrix, sp.Inverse) and (pair := _on_projector(_expanded(matrix.arg))):
+        a, b, P = pair
+        return [product(1 / a, identity(P.rows)), product(1 / (a + b) - 1 / a, P)]
     if len(chain) == 1 and scalar == 1:
         inside = isinstance(matrix, Explicit | sp.Inverse | sp.DiagMatrix | sp.HadamardProduct)
         return [canonical(mapped(_expanded, matrix)) if inside else matrix]
@@ -122,6 +141,9 @@ def _expanded(expr: Any) -> Any:
         read = trace if isinstance(expr, sp.Trace) else lambda m: element(m, *expr.args[1:])
         total = sp.Add(*(times(scalar, read(unit)) for scalar, unit in units))
         return expr if total == expr else _expanded(total)
+    if isinstance(expr, sp.Determinant) and (pair := _on_projector(_expanded(expr.arg))):
+        a, b, P = pair
+        return times(a ** (P.rows - trace(P)), (a + b) ** trace(P))
     if isinstance(expr, sp.Sum):
         body, k = opened(expr)
         return _multiplied_out(contract(part, k) for part in sp.Add.make_args(_expanded(body)))

@@ -6,6 +6,7 @@ import sympy as sp
 from sympy.core.symbol import Str
 
 from postselect.symbolic.errors import InputError
+from postselect.symbolic.trees import as_expression, remembered
 
 
 class Declared(sp.MatrixSymbol):
@@ -161,10 +162,15 @@ def is_projector(matrix: Any) -> bool:
 
 def is_complex(expr: Any) -> bool:
     """Whether `expr` holds the imaginary unit or a symbol declared complex, outside |·|, Re, Im."""
+    return _is_complex(as_expression(expr))
+
+
+@remembered
+def _is_complex(expr: Any) -> bool:
     if isinstance(expr, sp.MatrixSymbol):
         return isinstance(expr, Declared) and not expr.real_valued
     if isinstance(expr, sp.Symbol | sp.IndexedBase):
         return bool(expr.is_complex and not expr.is_real)
     if isinstance(expr, sp.Abs | sp.re | sp.im | sp.arg):
         return False
-    return expr is sp.I or any(map(is_complex, sp.sympify(expr, strict=True).args))
+    return expr is sp.I or any(map(_is_complex, expr.args))
