@@ -1,4 +1,4 @@
-"""A non-Gaussian problem: keep the nominal mean lifetime 1 unless the sample mean is far from it."""
+"""A non-Gaussian problem: keep the nominal lifetime 1 unless the sample mean is far from it."""
 
 import sympy as sp
 from sympy.stats import Exponential

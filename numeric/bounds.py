@@ -11,10 +11,10 @@ from postselect.numeric import clouds, formulas
 from postselect.numeric.arrays import Array, exp, is_exact, to_mpmath, working_digits
 from postselect.numeric.conditional import Law, MomentLaw, PointLaw, SampledTruth
 from postselect.numeric.fits import fit
-from postselect.numeric.linalg import sandwich
-from postselect.numeric.newton import Jet, maximise
-from postselect.numeric.quantities import Lookup, Probabilities, Quantity
-from postselect.numeric.regions import Probability, Region, corrected, flat, square
+from postselect.numeric.linalg import sandwich, solve
+from postselect.numeric.newton import Jet
+from postselect.numeric.quantities import NUDGE, Lookup, Probabilities, Quantity
+from postselect.numeric.regions import Probability, Region, flat, square
 from postselect.numeric.results import Bound, RegionBound, Total
 from postselect.numeric.solver import SAMPLED, TARGET_ERROR, Effort, exact_accuracy
 from postselect.symbolic.errors import ConvergenceError, DerivationError
@@ -96,27 +96,32 @@ def region_parts(
     floor = spine.floors.without(region, interpretation, pooled.typical(), effort)
     likelihood, start = pooled.likelihood(region.model), pooled.start(region.model)
     found = fit(region, likelihood, start, interpretation, floor, effort)
-    converged, parts = found.converged.all(), []
-    for r, law in enumerate(laws):
-        theta = found.theta
+    if not found.converged.all():
+        raise ConvergenceError(
+            f"candidate {k} has no unique pseudo-true vector under the {interpretation} "
+            "interpretation, or the search did not reach it"
+        )
+
+    def log_z(r: int, theta: Array) -> Jet:
+        if interpretation == "naive":
+            return flat(np.zeros(len(theta)), theta)
         log_pi = region.log_pi if found.tilting is None else found.tilting.replica(r).jet
-        if r and converged:
-            objective = law.likelihood(region.model)
-            if interpretation != "naive":
-                objective = corrected(objective, log_pi, interpretation, floor[r])
-            theta, converged = maximise(objective, theta, 1e-4)
-        if not converged:
-            raise ConvergenceError(
-                f"candidate {k} has no unique pseudo-true vector under the {interpretation} "
-                "interpretation, or the search did not reach it"
-            )
-        log_z = flat(np.zeros(len(theta)), theta)
-        if interpretation != "naive":
-            log_z = formulas.log_normaliser(interpretation, log_pi(theta), floor[r])
-        A, B = information(region, law, theta, log_z)
-        parts.append((theta, A, B, sandwich(A, B)))
+        return formulas.log_normaliser(interpretation, log_pi(theta), floor[r])
+
+    theta = found.theta
+    A, B = information(region, pooled, theta, log_z(0, theta))
+    parts = [(theta, A, B, sandwich(A, B))]
+    for r, law in enumerate(laws[1:], 1):
+        # To first order, as one scrambling alone may have no maximum.
+        own_z = log_z(r, theta)
+        slope = law.likelihood(region.model)(theta, np.arange(1))[1] - own_z[1]
+        moved = theta - NUDGE * solve(A, slope[..., None])[..., 0]
+        here = np.array(information(region, law, theta, own_z))
+        there = np.array(information(region, law, moved, log_z(r, moved)))
+        pair = there - here + (1 - NUDGE) * np.array([A, B]) + NUDGE * here
+        parts.append((moved, *pair, sandwich(*pair)))
     names = ("pseudo_true", "A", "B", "mcrb")
-    return dict(zip(names, map(Quantity.gather, zip(*parts, strict=True)), strict=True))
+    return dict(zip(names, map(Quantity.from_nudged, zip(*parts, strict=True)), strict=True))
 
 
 def information(region: Region, law: Law, theta: Array, log_z: Jet) -> tuple[Array, Array]:
@@ -150,8 +155,9 @@ def total_bound(spine: "Spine", phi: Array, interpretation: str, effort: Effort)
             else:
                 omitted.append(k)
     replicas = max(len(q.replicas) for q in (log_p, *(term["mcrb"] for term in terms.values())))
-    sums = [_sum_63(spine, phi, exp(log_p[r]), terms, r) for r in range(replicas + 1)]
-    matrix, bias = map(Quantity.gather, zip(*sums, strict=True))
+    p = log_p.map(exp)
+    sums = [_sum_63(spine, phi, p.nudged(r), terms, r) for r in range(replicas + 1)]
+    matrix, bias = map(Quantity.from_nudged, zip(*sums, strict=True))
     return Bound(
         parts={"matrix": matrix, "bias": bias},
         interpretation=interpretation,
@@ -168,9 +174,9 @@ def _sum_63(
 ) -> tuple[Array, Array]:
     matrix, bias = 0, 0
     for k, term in terms.items():
-        region, theta = spine.regions[k], term["pseudo_true"][replica]
+        region, theta = spine.regions[k], term["pseudo_true"].nudged(replica)
         slope, offset = region.jacobian(theta), region.phi(theta) - phi
-        matrix += (slope @ term["mcrb"][replica] @ slope.T + np.outer(offset, offset)) * p[k]
+        matrix += (slope @ term["mcrb"].nudged(replica) @ slope.T + np.outer(offset, offset)) * p[k]
         bias += offset * p[k]
     return np.asarray(matrix), np.asarray(bias)
 

@@ -10,10 +10,10 @@ import numpy as np
 from postselect.numeric import clouds, formulas
 from postselect.numeric.arrays import Array, to_mpmath
 from postselect.numeric.newton import Jet, Objective, maximise, polish
-from postselect.numeric.quantities import Quantity
+from postselect.numeric.quantities import NUDGE, Quantity
 from postselect.numeric.regions import Region, corrected
 from postselect.numeric.solver import TARGET_ERROR, Effort
-from postselect.numeric.tilting import NUDGE, Tilting
+from postselect.numeric.tilting import Tilting
 
 MAX_ANCHORS = 60
 ROUGH_SAMPLES = 2**13
@@ -161,7 +161,7 @@ class _Sweeps:
         shifts = (inverse @ (slope - slope.mean(axis=0))[..., None])[..., 0] / NUDGE
         width = np.sqrt(np.abs(np.diagonal(inverse, axis1=1, axis2=2)))
         # What no sample reached may still have a probability of a few in `samples`.
-        shifts += self.rng.normal(size=shifts.shape) * 3 * width / samples / np.sqrt(NUDGE)
+        shifts += self.rng.normal(size=shifts.shape) * 3 * width / samples * np.sqrt(len(shifts))
         self.replicas[:, rows] = theta + shifts
         scale = np.maximum(np.abs(theta), width)
         self.error[rows] = np.max(Quantity(theta, shifts).se / scale, axis=1)

@@ -12,6 +12,7 @@ from postselect.symbolic.errors import InputError
 
 T = TypeVar("T")
 
+NUDGE = 1 / 32
 MAX_DENSE = 16_384
 """The side of the largest matrix that is built: 2 GiB."""
 
@@ -39,6 +40,15 @@ class Quantity:
     def __getitem__(self, replica: int) -> Any:
         """The inverse of `gather`. An exact value is the same in every replica."""
         return self.replicas[replica - 1] if replica and len(self.replicas) else self.value
+
+    def nudged(self, replica: int) -> Any:
+        """The value moved a little towards a replica. Functions of it stay nearly linear."""
+        return self.value + NUDGE * (self[replica] - self.value) if replica else self.value
+
+    @classmethod
+    def from_nudged(cls, values: Sequence[Any]) -> "Quantity":
+        """From the pooled value followed by the nudged ones."""
+        return cls(values[0], [values[0] + (value - values[0]) / NUDGE for value in values[1:]])
 
     def map(self, function: Callable[[Any], Any]) -> "Quantity":
         return Quantity(function(self.value), [function(item) for item in self.replicas])

@@ -12,14 +12,13 @@ from postselect.numeric.arrays import Array
 from postselect.numeric.clouds import SCRAMBLINGS, Cloud
 from postselect.numeric.models import NumericModel
 from postselect.numeric.newton import Jet
+from postselect.numeric.quantities import NUDGE
 
 BLOCK = 2**18
-NUDGE = 1 / SCRAMBLINGS
-"""How far the pooled sums move towards one scrambling's, to see that scrambling's effect."""
 
 
 class Tilting:
-    """`inside` lies in the region. For a likely region, `outside` is fewer points and less noise."""
+    """`inside` lies in the region. If that is likely, `outside` has fewer points and less noise."""
 
     def __init__(self, inside: Cloud, outside: Cloud | None = None) -> None:
         self.inside, self.outside = inside, outside
@@ -74,7 +73,7 @@ class Tilting:
         return change.std(axis=1) < 1.5
 
     def jet(self, theta: Array, nudged: bool = False) -> Jet:
-        """The jet of log π at (b, d) points; with `nudged`, one for each scrambling, (R, b, ...)."""
+        """The jet of log π at (b, d) points; with `nudged`, one per scrambling, (R, b, ...)."""
         count, size = theta.shape
         lead = (SCRAMBLINGS, count) if nudged else (count,)
         if not len(self.points) or not count:
@@ -112,8 +111,8 @@ class Tilting:
         mean = weighted.sum(axis=2) / mass[:, None]
         hessian = hessian + weighted @ score.mT / mass[:, None, None] - _outer(mean)
         if nudged:
-            first = (1 - NUDGE) * mean * mass[:, None] + self._by_scrambling(weighted)
-            mass = (1 - NUDGE) * mass + self._by_scrambling(weights)
+            first = (1 - NUDGE) * mean * mass[:, None] + NUDGE * self._by_scrambling(weighted)
+            mass = (1 - NUDGE) * mass + NUDGE * self._by_scrambling(weights)
             mean = first / mass[..., None]
             hessian = np.broadcast_to(hessian, (SCRAMBLINGS, *hessian.shape))
         return level + top[:, 0] + np.log(mass), mean + offset, hessian
@@ -122,7 +121,7 @@ class Tilting:
         present, starts = np.unique(self.points.scrambling, return_index=True)
         sums = np.zeros((SCRAMBLINGS, *terms.shape[:-1]))
         sums[present] = np.moveaxis(np.add.reduceat(terms, starts, axis=-1), -1, 0)
-        return sums
+        return SCRAMBLINGS * sums
 
 
 def _outer(vectors: Array) -> Array:

@@ -13,7 +13,7 @@ from postselect.symbolic.models import Model
 from postselect.symbolic.printing import Formulas
 from postselect.symbolic.simplify import simplify
 from postselect.symbolic.special import LogAddExp, Ncx2LogCdf, Ncx2LogPdf, Ncx2LogSf, as_paper
-from postselect.symbolic.trees import nodes, replaced
+from postselect.symbolic.trees import is_matrix, mapped, nodes, replaced
 
 _SUBSCRIPTS = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
 _LATEX = {
@@ -40,9 +40,9 @@ def _digits(subscript: str) -> str:
 class RegionFormulas:
     """log f = log f_k − log Z_k on region k, up to a constant, and what follows from it.
 
-    `log_pi` and `log_p` are None where the rule has no closed form, and so is an entry of
-    `log_minima`. A and B are written in `mu` and `Sigma`, the mean and covariance of the data
-    given the selection; `conditional_mean` and `conditional_covariance` give those in φ.
+    The last three fields are None where the rule has no closed form. A and B are written in `mu`
+    and `Sigma`, the mean and covariance of the data given the selection; `conditional_mean` and
+    `conditional_covariance` give those in φ.
     """
 
     k: int
@@ -201,7 +201,9 @@ class RegionFormulas:
         names = self._noncentralities([*rows.values(), *where.values()])
 
         def readable(expr: Any) -> Any:
-            return simplify(as_paper(replaced(expr, names), cdf_differences=True))
+            plain = as_paper(replaced(expr, names), cdf_differences=True)
+            plain = simplify(replaced(plain, {sp.log(1, evaluate=False): sp.S.Zero}))
+            return _gathered(plain) if is_matrix(plain) else plain
 
         return Formulas(
             f"Candidate {self.k}, {self.interpretation} interpretation",
@@ -217,6 +219,20 @@ class RegionFormulas:
         actual = [nc for nc in sp.ordered(found) if nc.has(*self.truth.blocks)]
         names = dict(zip(actual, [sp.Symbol("lambda")], strict=False))
         return names | dict(zip(assumed, [sp.Symbol(f"lambda_{self.k}")], strict=False))
+
+
+def _gathered(expr: Any) -> Any:
+    """`expr` with the terms of each scalar sum that share a denominator put over it together."""
+    if is_matrix(expr):
+        return mapped(_gathered, expr)
+    if expr.is_Mul:
+        return sp.Mul(*map(_gathered, expr.args))
+    if not expr.is_Add:
+        return expr
+    tops: dict[Any, Any] = {}
+    for top, bottom in map(sp.fraction, expr.args):
+        tops[bottom] = tops.get(bottom, 0) + top
+    return sp.factor_terms(sp.Add(*(top / bottom for bottom, top in tops.items())), fraction=False)
 
 
 def _minus(left: Any, right: Any) -> Any:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import numpy as np
 import sympy as sp
 
 from postselect.symbolic.calculus import gradient, hessian, jacobian
@@ -47,7 +48,7 @@ class Candidate:
 
 def _column(phi: Any) -> sp.MatrixExpr:
     if not isinstance(phi, sp.MatrixExpr):
-        entries = list(phi) if sp.utilities.iterables.iterable(phi) or is_matrix(phi) else [phi]
+        entries = list(phi) if isinstance(phi, list | tuple | sp.MatrixBase | np.ndarray) else [phi]
         try:
             phi = sp.ImmutableMatrix([sp.sympify(entry, strict=True) for entry in entries])
         except sp.SympifyError as error:
@@ -55,10 +56,6 @@ def _column(phi: Any) -> sp.MatrixExpr:
     if phi.shape[1] != 1:
         raise InputError(f"phi must be a column vector, but has shape {phi.shape}")
     return phi
-
-
-def is_matrix(expr: Any) -> bool:
-    return isinstance(expr, sp.MatrixExpr | sp.MatrixBase)
 
 
 class Jet(NamedTuple):

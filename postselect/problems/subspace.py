@@ -33,7 +33,7 @@ def subspace_detection(
         threshold: γ of (82).
         sigma: The noise's standard deviation.
         false_alarm: In place of `threshold`: the probability of selecting 1 when φ = Hθ.
-        cov: For coloured noise, whose covariance is then sigma²·cov. The test runs on whitened data.
+        cov: For coloured noise, of covariance sigma²·cov. The test runs on whitened data.
         complex: Circular complex data, with E|w|² = sigma² in each entry. The statistic is then
             2‖P⊥x‖²/σ², which is χ² with 2(N − M) degrees of freedom. By default, whether H or
             cov is complex.
