@@ -1,0 +1,129 @@
+"""Nested linear models, in the coordinates z = Qᵀx/σ, where X = QR.
+
+One more coordinate lies along the part of φ outside the columns of X. No estimate has any of it,
+so the other directions outside those columns play no part.
+"""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from postselect.numeric.arrays import Array
+from postselect.numeric.newton import Jet
+from postselect.numeric.order_walks import log_ahead, log_behind, under_noise
+from postselect.numeric.quantities import Lift
+from postselect.numeric.reduced import Reduced, refuse_digits
+from postselect.numeric.results import Bound, Estimate, RegionBound
+from postselect.numeric.solver import Effort
+from postselect.symbolic import subspace
+from postselect.symbolic.errors import InputError
+from postselect.symbolic.interpretations import Candidate
+from postselect.symbolic.rules import Rule, always
+
+MAX_EXACT_COLUMNS = 256
+
+
+def best_order(z: Array, columns: int, penalty: float) -> Array:
+    """Sums run from the last column, so that large early terms take no digits from them."""
+    forgone = np.zeros((len(z), columns + 1))
+    np.cumsum(z[:, columns - 1 :: -1] ** 2 - penalty, axis=1, out=forgone[:, columns - 1 :: -1])
+    return forgone.argmin(axis=1)
+
+
+def order_rule(columns: int, penalty: float) -> Rule:
+    select = partial(best_order, columns=columns, penalty=penalty)
+    if not penalty:
+        return replace(always(columns), select=select)
+
+    def jet(k: int, model: Any, delta: Array, derivatives: bool) -> Jet:
+        """Given k, the later coordinates are independent of all that candidate k fits.
+
+        No estimate or bound depends on their moments, so their derivatives are left at zero.
+        """
+        if columns > MAX_EXACT_COLUMNS:
+            raise InputError(
+                f"X has {columns} columns, past the limit of {MAX_EXACT_COLUMNS} for selection "
+                "probabilities; select, infer and MSL estimates need none"
+            )
+        value, slope, bend = log_behind(delta[:, :k], penalty, derivatives)
+        if delta.shape[1] == k:
+            return value + under_noise(columns, penalty)[1][k], slope, bend
+        value += [log_ahead(tuple(row[:columns]), penalty)[k] for row in delta]
+        none, rest = (0, 0), (0, delta.shape[1] - k)
+        return value, np.pad(slope, (none, rest)), np.pad(bend, (none, rest, rest))
+
+    def log_minimum(k: int) -> float:
+        """Each z_j² grows, in law, with |δ_j|, so π_k is least under noise alone."""
+        behind, ahead = under_noise(columns, penalty)
+        return float(behind[k] + ahead[k])
+
+    return Rule(select, log_minimum=log_minimum, jet=jet, outer_edge=False)
+
+
+class Order(Reduced):
+    def __init__(
+        self, X: Array, QR: tuple[Array, Array], penalty: float, sigma: float, choice: Any = None
+    ) -> None:
+        super().__init__(len(X), X.shape[1] + 1, sigma, choice)
+        self.X, (self.Q, self.R), self.penalty = X, QR, penalty
+        self.columns, self.reduced_size = X.shape[1], self.count
+
+    def _rule(self) -> Rule:
+        return order_rule(self.columns, self.penalty)
+
+    def _candidates(self, reduced: bool) -> list[Candidate]:
+        design, linear = np.eye(self.count) if reduced else self.X, subspace.models()[0][0]
+        return [replace(linear, values={subspace.H: design[:, :k]}) for k in range(self.count)]
+
+    def _coordinates(self, x: Array) -> Array:
+        return self._in_units(x @ self.Q, "x")
+
+    def _place(self, phi: Array) -> tuple[Array, Lift]:
+        scaled = self._in_units(phi, "phi")
+        delta = scaled @ self.Q
+        outside = scaled - self.Q @ delta
+        length = np.linalg.norm(outside)
+        basis = np.column_stack([self.Q, outside / (length or 1)])
+        return np.append(delta, length), Lift.along(self.sigma * basis)
+
+    def _coefficients(self, z: Array) -> Array:
+        k = z.shape[-1]
+        return self.sigma * solve_triangular(self.R[:k, :k], z.T, check_finite=False).T
+
+    def _lift_region(self, bound: Bound, k: int, phi: Array) -> RegionBound:
+        return replace(
+            bound.models[k],
+            lift=Lift.along(self._coefficients(np.eye(k)).T),
+            information_lift=Lift.along(self.R[:k, :k].T / self.sigma),
+        )
+
+    def estimate(self, x: Array, interpretation: str, effort: Effort) -> Estimate:
+        refuse_digits(effort)
+        z = self._coordinates(x)
+        selected = self.reduced.rule.select(z)
+        z *= np.arange(self.columns) < selected[:, None]
+        if interpretation != "naive":
+            for k, rows in self._fit_rows(selected):
+                z[rows, :k] = self._fit(np.pad(z[rows], ((0, 0), (0, 1))), k, interpretation)
+
+        def theta(k: int) -> Array:
+            return self._coefficients(z[selected == k, :k])
+
+        return self._estimate(selected, z @ (self.sigma * self.Q.T), theta, interpretation)
+
+    def fixed(self, k: int) -> "Order":
+        choice = self.reduced.regions[k].k
+        return Order(self.X, (self.Q, self.R), self.penalty, self.sigma, choice)
+
+    def true_candidate(self, phi: Array) -> int:
+        point = self._place(phi)[0]
+        needed = np.abs(point) > 1e-10 * np.linalg.norm(point)
+        if needed[-1]:
+            raise InputError(
+                "phi lies outside the columns of X, so no order is true and there is no oracle; "
+                "use fixed(k) for a chosen order"
+            )
+        return int(np.flatnonzero(needed).max(initial=-1)) + 1

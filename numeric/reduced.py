@@ -1,0 +1,138 @@
+"""Problems with white noise that the spine solves in other coordinates, where σ = 1."""
+
+from abc import abstractmethod
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from postselect.numeric.arrays import Array
+from postselect.numeric.models import NumericModel
+from postselect.numeric.newton import Jet
+from postselect.numeric.quantities import Lift
+from postselect.numeric.results import BiasedBound, Bound, Estimate, RegionBound, Risk
+from postselect.numeric.solver import Effort, Solver
+from postselect.numeric.spine import Spine
+from postselect.symbolic import subspace
+from postselect.symbolic.errors import InputError
+from postselect.symbolic.interpretations import Candidate
+from postselect.symbolic.rules import Rule, always
+
+MAX_SIGNAL = 1e50
+HESSIAN_ENTRIES = 2**21
+"""Held at once by a batch of estimates."""
+
+
+class Reduced(Solver):
+    """`choice` is the candidate of a problem that is fixed, or None."""
+
+    reduced_size: int
+
+    def __init__(self, size: int, count: int, sigma: float, choice: int | None) -> None:
+        self.size = self.dimension = size
+        self.count, self.sigma, self.choice = count, sigma, choice
+
+    @abstractmethod
+    def _rule(self) -> Rule:
+        """In the reduced coordinates."""
+
+    @abstractmethod
+    def _candidates(self, reduced: bool) -> list[Candidate]: ...
+
+    @abstractmethod
+    def _coordinates(self, x: Array) -> Array:
+        """A linear map from (b, N) data to what the rule sees."""
+
+    @abstractmethod
+    def _place(self, phi: Array) -> tuple[Array, Lift]:
+        """φ in the reduced coordinates, and the way back for errors."""
+
+    @abstractmethod
+    def _lift_region(self, bound: Bound, k: int, phi: Array) -> RegionBound: ...
+
+    def _spine(self, rule: Rule, reduced: bool) -> Spine:
+        size, sigma = (self.reduced_size, 1) if reduced else (self.size, self.sigma)
+        values = {subspace.N: size, subspace.sigma: sigma}
+        return Spine(self._candidates(reduced), rule, subspace.models()[1], values)
+
+    @cached_property
+    def reduced(self) -> Spine:
+        return self._spine(self._rule() if self.choice is None else always(self.choice), True)
+
+    def _in_units(self, values: Array, name: str) -> Array:
+        if np.abs(values).max(initial=0) > MAX_SIGNAL * self.sigma:
+            raise InputError(f"{name} is more than {MAX_SIGNAL:g} sigma in size; check its units")
+        return values / self.sigma
+
+    def select(self, x: Array) -> Array:
+        return self.reduced.rule.select(self._coordinates(x))
+
+    def draw(self, phi: Array, count: int, rng: np.random.Generator) -> Array:
+        return rng.normal(phi, self.sigma, (count, self.size))
+
+    def _fit_rows(self, selected: Array) -> Iterator[tuple[int, Array]]:
+        """The rows that chose each candidate, a block at a time."""
+        for k in np.unique(selected).tolist():
+            rows = np.flatnonzero(selected == k)
+            entries = len(rows) * self.reduced.regions[k].model.dimension ** 2
+            for block in np.array_split(rows, min(len(rows), 1 + entries // HESSIAN_ENTRIES)):
+                yield k, block
+
+    def _fit(self, z: Array, k: int, interpretation: str) -> Array:
+        """θ̂ in the reduced coordinates; NaN where no maximum was reached."""
+        found = self.reduced.fit(k, z, interpretation, Effort())
+        return np.where(found.converged[:, None], found.theta, np.nan)
+
+    def _estimate(self, selected: Array, phi: Array, theta: Any, interpretation: str) -> Estimate:
+        closed = interpretation == "naive" or self.reduced.rule.jet is None
+        method = "closed form" if closed else "Newton's method from MSL, with π_k by quadrature"
+        accuracy = "about 1e-14" if closed else "about 1e-8"
+        converged = ~np.isnan(phi[:, 0])
+        return Estimate(selected, phi, self.per_candidate(theta), converged, method, accuracy)
+
+    def probabilities(self, phi: Array, effort: Effort) -> Any:
+        refuse_digits(effort)
+        return self.reduced.probabilities(self._place(phi)[0], effort)
+
+    def bound(self, phi: Array, interpretation: str, effort: Effort) -> Bound:
+        refuse_digits(effort)
+        point, lift = self._place(phi)
+        bound = self.reduced.bound(point, interpretation, effort)
+        models = self.per_candidate(lambda k: self._lift_region(bound, k, phi))
+        return replace(bound, lift=lift, models=models)
+
+    def risk(self, phi: Array, interpretation: str, effort: Effort) -> Risk:
+        point, lift = self._place(phi)
+        return replace(self.reduced.risk(point, interpretation, effort), lift=lift)
+
+    def biased_bound(self, phi: Array, interpretation: str, effort: Effort) -> BiasedBound:
+        point, lift = self._place(phi)
+        return replace(self.reduced.biased_bound(point, interpretation, effort), lift=lift)
+
+    @cached_property
+    def spine(self) -> Spine:
+        """The same problem in the user's coordinates, for its formulas."""
+        rule = self.reduced.rule
+
+        def jet(k: int, model: NumericModel, theta: Array, derivatives: bool) -> Jet:
+            assert rule.jet is not None
+            refuse_digits(Effort(15 if theta.dtype == object else None))
+            means = model.mean(np.eye(model.dimension))[..., 0]
+            slope = self._coordinates(means)[:, : model.dimension]
+            value, gradient, hessian = rule.jet(k, model, theta @ slope, True)
+            return value, gradient @ slope.T, slope @ hessian @ slope.T
+
+        return self._spine(replace(rule, select=self.select, jet=rule.jet and jet), False)
+
+    def derive(self, interpretation: str) -> Any:
+        return self.spine.derive(interpretation)
+
+
+def refuse_digits(effort: Effort) -> None:
+    if effort.dps is not None:
+        raise InputError(
+            "dps is not available here: the selection probabilities come from quadrature in "
+            "float64, good to about 1e-10; leave dps out"
+        )

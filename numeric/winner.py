@@ -1,0 +1,127 @@
+"""The largest of n means. Only differences matter, so the spine sees (x − max x)/σ."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import sympy as sp
+
+from postselect.numeric import infinite
+from postselect.numeric.arrays import Array
+from postselect.numeric.newton import Jet
+from postselect.numeric.quantities import Lift
+from postselect.numeric.reduced import Reduced, refuse_digits
+from postselect.numeric.results import Bound, Estimate, RegionBound
+from postselect.numeric.solver import Effort
+from postselect.numeric.winner_gaps import log_win, meeting_point, near_tie
+from postselect.symbolic import subspace
+from postselect.symbolic.errors import ConvergenceError, InputError
+from postselect.symbolic.interpretations import Candidate
+from postselect.symbolic.rules import Rule
+
+MAX_JOINT, MAX_BOUND = 1000, 256
+NARROW = 0.02
+"""Below this winning margin, the spine's Hessian, of size margin², would lose too many digits."""
+MAX_UPSET = 2000.0
+"""The same holds for a bound, with the margin expected when means this far off must meet."""
+
+
+def _check_size(n: int, limit: int, what: str) -> None:
+    if n > limit:
+        raise InputError(
+            f"n is {n:,}, past the limit of {limit:,} for {what}; select, infer and MSL "
+            "estimates have no such limit"
+        )
+
+
+def _jet(k: int, model: Any, theta: Array, derivatives: bool) -> Jet:
+    _check_size(theta.shape[1], MAX_JOINT, "selection probabilities")
+    return log_win(theta, k, derivatives)
+
+
+def _largest(x: Array) -> Array:
+    return x.argmax(axis=1)
+
+
+class Winner(Reduced):
+    def __init__(self, n: int, sigma: float, choice: int | None = None) -> None:
+        super().__init__(n, n, sigma, choice if n > 1 else 0)
+        self.reduced_size = n
+
+    def _rule(self) -> Rule:
+        return Rule(_largest, log_minimum=lambda k: -sp.oo, jet=_jet, outer_edge=True)
+
+    def _candidates(self, reduced: bool) -> list[Candidate]:
+        return [subspace.models()[0][1]] * self.count
+
+    def _coordinates(self, x: Array) -> Array:
+        return self._in_units(x, "x")
+
+    def select(self, x: Array) -> Array:
+        return self.reduced.rule.select(x)
+
+    def _scaled(self, power: int) -> Lift:
+        factor = self.sigma**power
+        return Lift(
+            lambda core: core * factor,
+            lambda core: core * factor**2,
+            lambda core: np.trace(core) * factor**2,
+        )
+
+    def _place(self, phi: Array) -> tuple[Array, Lift]:
+        return self._in_units(phi - phi.max(), "phi"), self._scaled(1)
+
+    def _lift_region(self, bound: Bound, k: int, phi: Array) -> RegionBound:
+        if self._is_corrected(bound.interpretation):
+            upset = -meeting_point(self._place(phi)[0][None], k)[0]
+            if upset > MAX_UPSET:
+                raise ConvergenceError(
+                    f"for candidate {k} to win, the leader must fall {upset:.3g} sigma; past "
+                    f"{MAX_UPSET:g} sigma, float64 cannot resolve its bound"
+                )
+        lift = replace(self._scaled(1), vector=lambda core: core * self.sigma + phi.max())
+        return replace(bound.models[k], lift=lift, information_lift=self._scaled(-1))
+
+    def _is_corrected(self, interpretation: str) -> bool:
+        return interpretation != "naive" and self.choice is None
+
+    def estimate(self, x: Array, interpretation: str, effort: Effort) -> Estimate:
+        refuse_digits(effort)
+        selected, phi = self.select(x), x.copy()
+        if self._is_corrected(interpretation):
+            _check_size(self.size, MAX_JOINT, "MSNL and PSML")
+            z = self._coordinates(x - x.max(axis=1, keepdims=True))
+            # All winners are alike, so each row is solved with its own put last.
+            order = np.argsort(z, axis=1)
+            z, last = np.take_along_axis(z, order, 1), self.size - 1
+            shift = np.empty(z.shape)
+            for _, rows in self._fit_rows(np.full(len(z), last)):
+                shift[rows[:, None], order[rows]] = self._fit(z[rows], last, "selective") - z[rows]
+            phi += self.sigma * shift
+        return self._estimate(selected, phi, lambda k: phi[selected == k], interpretation)
+
+    def _fit(self, z: Array, k: int, interpretation: str) -> Array:
+        """For sorted rows. A tie has no maximum."""
+        theta, margin = np.full(z.shape, np.nan), -z[:, -2]
+        if (wide := margin >= NARROW).any():
+            theta[wide] = super()._fit(z[wide], k, interpretation)
+        if (narrow := (margin > 0) & ~wide).any():
+            found, converged = near_tie(z[narrow], k)
+            theta[narrow] = np.where(converged[:, None], found, np.nan)
+        return theta
+
+    def bound(self, phi: Array, interpretation: str, effort: Effort) -> Bound:
+        _check_size(self.size, MAX_BOUND, "bounds")
+        return super().bound(phi, interpretation, effort)
+
+    def infinite_mse(self, phi: Array, interpretation: str) -> str:
+        if self._is_corrected(interpretation):
+            return infinite.OUTER_EDGE
+        return ""
+
+    def fixed(self, k: int) -> "Winner":
+        return Winner(self.size, self.sigma, self.reduced.regions[k].k)
+
+    def true_candidate(self, phi: Array) -> int:
+        """Every candidate holds the truth; this is the one that ought to win."""
+        return int(phi.argmax())

@@ -1,0 +1,46 @@
+"""Estimation after choosing how many columns to keep."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from postselect.numeric.arrays import as_array, noise_level, positive_number
+from postselect.numeric.frames import orthonormalise
+from postselect.numeric.order import Order
+from postselect.problem import Problem
+from postselect.symbolic.errors import InputError
+
+MAX_PENALTY = 1e15
+
+
+def order_selection(X: ArrayLike, penalty: str | float, sigma: float = 1.0) -> Problem:
+    """x = φ + white noise. Candidate k, for k = 0 to M, is φ = X[:, :k] θ.
+
+    The rule takes the k with the least RSS/σ² + penalty·k, and the smaller k in a tie.
+
+    Args:
+        X: (N, M), of full column rank, with its columns in the order in which they enter.
+        penalty: "aic" (2), "bic" or "mdl" (log N), or a number that is not negative.
+        sigma: The noise's standard deviation, which is known.
+    """
+    matrix = as_array(X, "X").copy()
+    matrix = matrix[:, None] if matrix.ndim == 1 else matrix
+    if matrix.ndim != 2 or not 0 < matrix.shape[1] <= len(matrix):
+        raise InputError(f"X must be an N × M matrix with 1 ≤ M ≤ N, but has shape {matrix.shape}")
+    matrix.flags.writeable = False
+    size, columns = matrix.shape
+    cost, sigma = _cost(penalty, size), noise_level(sigma)
+    solver = Order(matrix, orthonormalise(matrix, "X"), cost, sigma)
+    settings = {"N": size, "M": columns, "penalty": cost, "sigma": sigma}
+    return Problem.from_solver(solver, "order_selection", {"X": matrix, **settings})
+
+
+def _cost(penalty: str | float, size: int) -> float:
+    if isinstance(penalty, str):
+        named = {"aic": 2.0, "bic": float(np.log(size)), "mdl": float(np.log(size))}
+        if penalty.lower() not in named:
+            raise InputError(f"penalty must be 'aic', 'bic', 'mdl' or a number, not {penalty!r}")
+        return named[penalty.lower()]
+    cost = positive_number(penalty, "penalty", allow_zero=True)
+    if cost > MAX_PENALTY:
+        raise InputError(f"penalty is {cost:g}, past the limit of {MAX_PENALTY:g}")
+    return cost
