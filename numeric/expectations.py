@@ -26,8 +26,8 @@ LEVELS = range(3, 12)
 CHUNK = 2**19
 
 
-class Diverges(ConvergenceError):
-    """The tails hold too much of an integral."""
+class QuadratureError(ConvergenceError):
+    """An integral did not converge, perhaps because it does not exist."""
 
 
 def tolerance(theta: Array) -> Any:
@@ -59,6 +59,7 @@ class Observations:
             is_varied = is_varied or model.draws.term.has(INDEX)
         self.rows = numeric.size if is_varied else 1
         self.weight = numeric.size // self.rows
+        self.most_nodes = 0
 
     def log_density(self, x: Array, draws: slice) -> Array:
         if self.numeric.model.draws is not None:
@@ -89,6 +90,18 @@ class Observations:
     @cached_property
     def _mass(self) -> Array:
         return self.integrate(lambda x, draws: [])[1]
+
+    @cached_property
+    def _rounding(self) -> Any:
+        """The relative error of a density whose logarithm is a difference of large terms."""
+        draws = self.numeric.model.draws
+        if draws is None or self.support.points:
+            return 0.0
+        parts = self.numeric.per_draw(sp.Add.make_args(draws.term))
+        sizes = parts(floats(self.theta), self._bulk[0], slice(self.rows))
+        return (
+            tolerance(self.theta) / 2000 * max(np.abs(finite_or(size, 0)).max() for size in sizes)
+        )
 
     def density(self, x: Array) -> Array:
         """The normalised density of each observation at x (q, rows)."""
@@ -152,7 +165,7 @@ class Observations:
             reach = (width + 1) * 2.0**level
             first, last = np.maximum(mode - reach, low), np.minimum(mode + reach, high)
             if np.max(last - first) > 4e6:
-                raise ConvergenceError("the distribution spreads over too many values to sum")
+                raise QuadratureError("the distribution spreads over too many values to sum")
             steps = first + np.arange(np.max(last - first) + 1)[:, None]
             is_open = ((steps == first) & (first > low)) | ((steps == last) & (last < high))
             x, size = as_numbers(np.minimum(steps, last)), np.where(steps <= last, 0, -np.inf)
@@ -204,7 +217,7 @@ class Observations:
                 for draws in [slice(first, min(first + step, self.rows))]
             ]
         totals = np.hstack([total for total, _ in parts])
-        error, model = max(error for _, error in parts), self.numeric.model
+        error, model = max(self._rounding, *(error for _, error in parts)), self.numeric.model
         if (
             model.draws
             and model.draws.is_normalised
@@ -217,6 +230,7 @@ class Observations:
         last, aim, errors = None, tolerance(self.theta), [np.inf] * 2
         for level in LEVELS:
             x, weights, is_open = self.nodes(level, draws, cuts)
+            self.most_nodes = max(self.most_nodes, len(x))
             terms = np.array([weights, *(weights * value for value in f(x, draws))])
             is_lost = ~is_finite(terms).all(axis=0) | (not self.is_exact) & (weights < 1e-290)
             terms = np.where(is_lost, 0 * aim, terms)
@@ -238,10 +252,10 @@ class Observations:
                 break
             last, errors = total, [*errors, error]
         if not np.all(total[0] > 0):
-            raise ConvergenceError("quadrature found no probability at these values")
+            raise QuadratureError("quadrature found no probability at these values")
         if tail > 1e-3 and (self.is_exact or self.support.discrete):
-            raise Diverges(
-                "an expectation that this needs is infinite or undefined under the true model"
+            raise QuadratureError(
+                "quadrature diverges: an expectation that this needs may not exist"
             )
         # Halving the step doubles the digits, so a settled rule is far better than its last change.
         return total, max(tail, aim / 200) if error < aim else error
@@ -287,7 +301,7 @@ def expectation(expr: sp.Expr, numeric: NumericModel, theta: Array) -> tuple[Any
     observations. Object arrays compute at the current mpmath precision.
     """
     model, data = numeric.model, numeric.model.data
-    entries = list(data) if isinstance(data, sp.MatrixBase) else [data]
+    entries = model.data_symbols
     places = {entry: k for k, entry in enumerate(entries) if isinstance(entry, sp.Symbol)}
     places |= {e: e.args[1] for e in expr.atoms(MatrixElement, sp.Indexed) if e.args[0] == data}
     places |= {data: 0} if getattr(data, "shape", None) == (1, 1) and not places else {}

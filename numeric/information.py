@@ -9,9 +9,11 @@ import numpy as np
 import sympy as sp
 
 from postselect.numeric.arrays import GUARD_DIGITS, Array, is_exact, to_mpmath, working_digits
+from postselect.numeric.expectations import QuadratureError, is_finite
+from postselect.numeric.gaussian_moments import moments
 from postselect.numeric.linalg import sandwich, solve
 from postselect.numeric.models import NumericModel, floats, real
-from postselect.numeric.moments import Moments, SampledMoments, moments
+from postselect.numeric.moments import Moments, SampledMoments
 from postselect.numeric.newton import polish
 from postselect.numeric.report import Report
 from postselect.numeric.search import global_maximum
@@ -19,8 +21,10 @@ from postselect.numeric.values import parameter_vector
 from postselect.symbolic.calculus import jacobian
 from postselect.symbolic.draws import INDEX, entry_of
 from postselect.symbolic.errors import ConvergenceError, DerivationError, InputError
-from postselect.symbolic.information import UNNORMALISED, as_gaussian, unidentified
+from postselect.symbolic.gaussian_information import as_gaussian
+from postselect.symbolic.information import UNNORMALISED, Unidentified, unidentified
 from postselect.symbolic.models import Model
+from postselect.symbolic.parameters import named_symbols
 
 TARGET = 1e-10
 """A result with a larger estimated relative error is computed again with more digits."""
@@ -58,8 +62,10 @@ def evaluate(
     if not missing:
         return _evaluate(assumed, truth, of, values, dps)
     error = InputError(f"no value is given for {', '.join(map(str, missing))}")
+    sizes = named_symbols(*assumed.shape)
     if any(
-        s.is_integer or s not in source.blocks and not isinstance(s, sp.Symbol) for s in missing
+        s.is_integer or s in sizes or not (s in source.blocks or isinstance(s, sp.Symbol))
+        for s in missing
     ):
         raise error
     rng, results = np.random.default_rng(0), []
@@ -74,6 +80,8 @@ def evaluate(
                 for s in missing
             }
             results.append(_evaluate(assumed, truth, of, values | filled, dps))
+    except Unidentified:
+        raise
     except (InputError, DerivationError, ConvergenceError) as cause:
         raise InputError(f"{error}; with trial values, {cause}") from None
     first, second = results
@@ -125,14 +133,9 @@ class _Pair:
         self.arguments, self.is_fisher = (assumed, truth, of, values), truth is None
         models = [assumed, truth or assumed]
         self.copies = 1
-        count = (
-            assumed.draws.count
-            if assumed.draws
-            else assumed.data.shape[0]
-            if assumed.mean is not None
-            else None
-        )
-        if count in values and all(_is_identical(model, count) for model in models):
+        count = assumed.shape[0] if len(assumed.shape) == 1 else None
+        is_free = of is None or count not in named_symbols(of)
+        if count in values and is_free and all(_is_identical(model, count) for model in models):
             self.copies, values = int(values[count]), values | {count: 1}
         elif all(model.single is not None for model in models):
             self.copies = NumericModel(assumed, values).whole(assumed.repeats)
@@ -150,11 +153,9 @@ class _Pair:
             raise InputError(
                 f"the data have {self.assumed.size:,} entries, past the limit of {MOST_DATA:,}"
             )
-        self.slope = (
-            None
-            if of is None
-            else self.assumed.function(jacobian(of, assumed.params, complex=False))
-        )
+        self.slope = None
+        if of is not None:
+            self.slope = self.assumed.function(jacobian(of, assumed.params, complex=False))
         guides = {block: floats(values[block]) for block in assumed.blocks if block in values}
         self.hint = self.assumed.spread(guides | dict(assumed.start), np.nan).astype(float)
         self.assumed = for_derivatives(self.assumed)
@@ -173,13 +174,14 @@ class _Pair:
             if self.assumed.model.mean is not None and self.assumed.model.variance is None:
                 work += self.assumed.whole(self.assumed.model.data.rows) ** 3 * 3 * d
             if route is not None and route.observations is not None:
-                work = d**2 * route.observations.rows * 20_000
+                work = 10 * (d**2 + 10) * route.observations.rows * route.observations.most_nodes
             if isinstance(route, SampledMoments) or work > MOST_EXACT_WORK:
                 return
-        for more in (
-            (0, 30, 90) if dps or self.route is None or self.route.observations is None else (0, 30)
-        ):
-            yield (dps or 20) + more
+        yield from ((dps or 20) + more for more in (0, 30, 90)[: 2 if self._is_integrated else 3])
+
+    @property
+    def _is_integrated(self) -> bool:
+        return self.truth.model.mean is None or self.assumed.model.mean is None
 
     def attempt(self, digits: int | None) -> Evaluation | None:
         """The bound at the working precision; or None, with the reason in `failure`."""
@@ -193,43 +195,37 @@ class _Pair:
         self._check_models(theta, route.phi)
         B = route.B(theta)
         A = -B if self.is_fisher else route.jet(theta[None])[2][0]
-        if not (
-            np.isfinite(floats(A / (1 + np.abs(A)))).all()
-            and np.isfinite(floats(B / (1 + np.abs(B)))).all()
-        ):
+        if not (is_finite(A).all() and is_finite(B).all()):
             raise InputError("the model's derivatives are not finite at these values")
+        A, B = (A + A.T) / 2, (B + B.T) / 2
         if not self._is_regular(-A, unit + min(float(route.error), 1e-12)):
+            if route.error > 1e-3:
+                self.failure = QuadratureError("quadrature did not converge")
             return None
-        offset = (
-            0
-            if self.is_fisher
-            else np.max(np.abs(theta) * np.abs(np.diagonal(A) / self.assumed.size) ** 0.5)
-        )
-        accuracy = float(self.condition * (route.error + unit * (4 + offset)))
-        matrix = sandwich(A, B) if not self.is_fisher else inverse(B)
-        if isinstance(route, SampledMoments):
-            parts = [
-                inverse(b) if self.is_fisher else sandwich(a, b)
-                for *_, a, b in route.batches(theta)
-            ]
-            accuracy = _distance(matrix, matrix + np.std(parts, axis=0, ddof=1) / len(parts) ** 0.5)
-        if self.slope is not None:
-            slope = real(self.slope(theta)).reshape(-1, len(theta))
-            matrix = slope @ matrix @ slope.T
-        method = (
-            route.method
-            if self.is_fisher or self.assumed.model.is_linear_gaussian
-            else f"{route.method}, with the pseudo-true vector by optimisation"
-        )
+        slope = None if self.slope is None else real(self.slope(theta)).reshape(-1, len(theta))
+
+        def bound(A: Array, B: Array) -> Array:
+            matrix = inverse(B) if self.is_fisher else sandwich(A, B)
+            return (matrix if slope is None else slope @ matrix @ slope.T) / self.copies
+
+        matrix, method = bound(A, B), route.method
+        if not is_finite(matrix).all():
+            raise InputError("the derivatives of `of` are not finite at these values")
+        if not self.is_fisher:
+            # A pseudo-true value that is large beside the data's spread is coarsely rounded.
+            unit *= 1 + np.max(np.abs(theta) * np.abs(np.diagonal(A) / self.assumed.size) ** 0.5)
+            if not self.assumed.model.is_linear_gaussian:
+                method += ", with the pseudo-true vector by optimisation"
+                method += " guided by start=" if self.assumed.model.start else ""
         method += f", at {digits + GUARD_DIGITS} digits" if digits else ""
-        self.failure = ConvergenceError(
-            f"the bound is only known to a relative error of {accuracy:.0e}; dps= asks for more digits"
-            if route.error < 1e-3
-            else "quadrature did not converge; an expectation may not exist"
+        accuracy = float(self.condition * (route.error + 4 * unit))
+        if isinstance(route, SampledMoments):
+            parts = [bound(a, b) for *_, a, b in route.batches(theta)]
+            accuracy = _distance(matrix, matrix + np.std(parts, axis=0, ddof=1) / len(parts) ** 0.5)
+        self.failure = (QuadratureError if self._is_integrated else ConvergenceError)(
+            f"{route.method} only reached a relative error of {accuracy:.0e}; try dps="
         )
-        return Evaluation(
-            matrix / self.copies, theta, A * self.copies, B * self.copies, method, accuracy
-        )
+        return Evaluation(matrix, theta, A * self.copies, B * self.copies, method, accuracy)
 
     def _pseudo_true(self, route: Moments, digits: int | None) -> Array | None:
         if self.peak is None:
@@ -245,6 +241,7 @@ class _Pair:
                     x,
                     self.hint[None],
                     rough.cost,
+                    trust_start=bool(self.assumed.model.start) or self._fits_exactly(x[0]),
                 )
                 self.peak = points[0], converged[0]
         theta = to_mpmath(self.peak[0]) if digits else self.peak[0]
@@ -266,13 +263,22 @@ class _Pair:
             return None
         return theta if self.assumed.admits(theta) else None
 
+    def _fits_exactly(self, x: Array) -> bool:
+        """Whether the hint makes a Gaussian's mean exactly right, which nothing can better."""
+        if self.assumed.model.variance is None:
+            return False
+        mean = self.assumed.mean(np.nan_to_num(self.hint, nan=1.0))
+        return mean.size == x.size and np.allclose(
+            mean.ravel(), x, rtol=0, atol=1e-12 * np.abs(x).max()
+        )
+
     def _is_regular(self, matrix: Array, unit: float) -> bool:
         """Whether it is positive definite beyond doubt; sets `condition`, or else `failure`."""
         self.condition, direction = conditioning(matrix, unit)
         if direction is None:
             return True
         if self.condition > 0:
-            self.failure = DerivationError(unidentified(self.assumed.names, direction))
+            self.failure = unidentified(self.assumed.names, direction)
         return False
 
     def _check_models(self, theta: Array, phi: Array) -> None:
@@ -355,6 +361,6 @@ def conditioning(matrix: Array, unit: float) -> tuple[float, list[Any] | None]:
     direction = np.where(np.abs(direction) > 1e-7, direction, 0) / floats(scale)
     direction = direction / direction[np.flatnonzero(direction)[0]]
     weights = [
-        int(round(w)) if abs(w - round(w)) < 1e-6 * abs(w) else sp.Float(w, 4) for w in direction
+        int(round(w)) if abs(w - round(w)) <= 1e-6 * abs(w) else sp.Float(w, 4) for w in direction
     ]
     return -np.inf if least < -noise else np.inf, weights

@@ -11,6 +11,7 @@ from sympy.matrices.expressions.matexpr import MatrixElement
 
 from postselect.numeric.arrays import Array, is_exact, to_mpmath
 from postselect.numeric.bridge import lambdify
+from postselect.numeric.least_squares import least_squares
 from postselect.numeric.newton import Jet
 from postselect.numeric.search import global_maximum
 from postselect.symbolic.draws import INDEX, VALUE, by_entry
@@ -318,35 +319,11 @@ class NumericModel:
             start,
         )
 
-    def _least_squares(self, x: Array) -> tuple[Array, Array]:
-        d = self.dimension
-        offset = self.mean(np.zeros(d))
-        residual = x.reshape(len(x), len(offset), -1) - offset
-        if offset.shape[1] < residual.shape[2]:
-            residual = residual.mean(axis=2)
-        residual = residual.reshape(len(x), -1)
-        if self.model.mean == self.model.params and not self.model.complex:
-            return residual, self.admits(residual)
-        solver, is_identified = self._solver
-        theta = np.real(residual @ solver)
-        return theta, self.admits(theta) & is_identified
-
     @cached_property
-    def _solver(self) -> tuple[Array, bool]:
-        """The matrix that takes residuals to θ, by the SVD of the whitened design."""
-        d = self.dimension
-        design = self.mean(np.eye(d)) - self.mean(np.zeros(d))
-        root = None if self.model.variance is not None else cholesky(self.covariance(np.zeros(d)))
-        white = design if root is None else np.linalg.solve(root, design)
-        flat = stacked(white.reshape(d, -1))
-        lengths = np.maximum(np.linalg.norm(flat, axis=1), 1e-300)
-        inverse = np.linalg.pinv(flat / lengths[:, None], rtol=None) / lengths
-        is_identified = round(np.sum(flat.T * inverse)) == d
-        if np.iscomplexobj(white):
-            inverse = inverse[: white[0].size] - 1j * inverse[white[0].size :]
-        if root is not None:
-            inverse = np.linalg.solve(root.T, inverse.reshape(len(root), -1)).reshape(-1, d)
-        return inverse, is_identified
+    def _least_squares(self) -> Callable[[Array], tuple[Array, Array]]:
+        d, model = self.dimension, self.model
+        root = None if model.variance is not None else cholesky(self.covariance(np.zeros(d)))
+        return least_squares(self, root)
 
 
 def real(array: Any) -> Array:
@@ -354,11 +331,6 @@ def real(array: Any) -> Array:
     return (
         np.asarray(np.frompyfunc(mpmath.re, 1, 1)(array), object) if is_exact(array) else array.real
     )
-
-
-def stacked(array: Array) -> Array:
-    """Complex vectors as real ones of twice the length."""
-    return np.concatenate([array.real, array.imag], axis=-1) if np.iscomplexobj(array) else array
 
 
 def cholesky(cov: Array) -> Array:

@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 from postselect.numeric.arrays import Array, as_array, to_mpmath, working_digits
+from postselect.numeric.gaussian_moments import slopes
 from postselect.numeric.information import TARGET, conditioning, for_derivatives, inverse
 from postselect.numeric.linalg import sandwich
 from postselect.numeric.models import NumericModel, floats, real
-from postselect.numeric.moments import draw_jet, slopes
+from postselect.numeric.moments import draw_jet
 from postselect.numeric.newton import polish
 from postselect.numeric.report import Report
-from postselect.symbolic.errors import ConvergenceError, DerivationError, InputError
+from postselect.symbolic.errors import ConvergenceError, InputError
 from postselect.symbolic.information import unidentified
 from postselect.symbolic.models import Model
 
@@ -42,14 +43,16 @@ class Fit(Report):
 def fit(model: Model, data: Any, values: dict[Any, Any], dps: int | None) -> Fit:
     """Fit to `data`, with checked `values` for the model's other symbols."""
     x = as_array(data, "data", allow_complex=model.complex)
-    shape = (model.draws.count,) if model.draws else getattr(model.data, "shape", None) or ()
+    shape = model.shape
     found = {
         size: number
-        for size, number in zip(shape, x.shape, strict=False)
+        for size, number in zip(
+            shape, x.shape if x.ndim == len(shape) else x.squeeze().shape, strict=False
+        )
         if getattr(size, "is_Symbol", False)
     }
     numeric = NumericModel(model, found | NumericModel(model, values).known)
-    wanted = tuple(numeric.whole(size) for size in shape if size != 1)
+    wanted = tuple(numeric.whole(size) for size in shape)
     if tuple(size for size in wanted if size != 1) != x.squeeze().shape or not x.size:
         raise InputError(f"data must have shape {wanted}, not {x.shape}")
     numeric, x = for_derivatives(numeric), x.ravel()
@@ -66,10 +69,7 @@ def fit(model: Model, data: Any, values: dict[Any, Any], dps: int | None) -> Fit
         A = numeric.jet(x, theta)[2]
         condition, direction = conditioning(-A, 1e-16) if np.isfinite(A).all() else (-np.inf, None)
     if direction is not None and condition > 0:
-        raise DerivationError(
-            unidentified(numeric.names, direction)
-            + ", or check that the maximum is not at infinity"
-        )
+        raise unidentified(numeric.names, direction)
     if not converged or condition < 0:
         raise ConvergenceError(
             "the likelihood has no strict maximum that could be found; it may lie at infinity or "

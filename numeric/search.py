@@ -9,6 +9,7 @@ import numpy as np
 import sympy as sp
 
 from postselect.numeric.arrays import Array
+from postselect.numeric.least_squares import project
 from postselect.numeric.newton import Jet, Objective, maximise
 from postselect.symbolic.draws import entry_of
 from postselect.symbolic.errors import ConvergenceError
@@ -18,28 +19,35 @@ from postselect.symbolic.parameters import degree
 Value = Callable[[Array, Array], Array]
 """From parameters (b, d), and the rows that they belong to, to the objective alone."""
 
-POINTS_PER_CYCLE = 8
+POINTS_PER_CYCLE = 6
 LARGEST_SCAN = 10**8
 """Grid points times observations."""
 CHUNK = 2**21
 
 
 def global_maximum(
-    numeric: Any, value: Value, jet: Objective, x: Array, start: Array | None = None, cost: int = 1
+    numeric: Any,
+    value: Value,
+    jet: Objective,
+    x: Array,
+    start: Array | None = None,
+    cost: int = 1,
+    trust_start: bool = True,
 ) -> tuple[Array, Array]:
     """The best θ for each row of the (typical) data x, and whether it is a strict maximum.
 
     Parameters inside a sinusoid are scanned over a whole period. Of equal maxima, such as aliases,
     the one nearest `start` wins, or else the one with positive and small entries. One evaluation
-    takes `cost` times the work of one log-density.
+    takes `cost` times the work of one log-density. Where a scan is too large, only a trusted
+    start gives an answer.
     """
     hint = numeric.spread(dict(numeric.model.start), np.nan).astype(float)
     hint = np.broadcast_to(
         hint if start is None else np.where(np.isnan(start), hint, start), (len(x), len(hint))
     )
-    keep = 16 if len(x) <= 16 else 3
+    keep = 16 if len(x) <= 16 else 4
     with np.errstate(all="ignore"):
-        axes, periods = _axes(numeric, hint[0], cost)
+        axes, periods = _axes(numeric, trust_start and not np.isnan(hint).all(), cost)
         points = max(prod(map(len, axes.values())), 100)
         step = max(1, CHUNK // max(points * len(periods), 100 * x.shape[1]))
         found = []
@@ -188,7 +196,7 @@ def _structure(model: Model) -> tuple[dict[Any, tuple[Any, ...]], frozenset[Any]
     return slopes, frozenset(periodic), frozenset(linear)
 
 
-def _axes(numeric: Any, hint: Array, cost: int) -> tuple[dict[int, Array], Array]:
+def _axes(numeric: Any, is_guided: bool, cost: int) -> tuple[dict[int, Array], Array]:
     """The grid of each parameter that is scanned, by its place in θ, and each one's period."""
     model, periods = numeric.model, np.zeros(numeric.dimension)
     slopes, periodic, linear = _structure(model)
@@ -225,7 +233,7 @@ def _axes(numeric: Any, hint: Array, cost: int) -> tuple[dict[int, Array], Array
     if room < 1:
         trouble = "the likelihood has too many local maxima to search"
     if trouble:
-        if np.isnan(hint).all():
+        if not is_guided:
             raise ConvergenceError(f"{trouble}; give the Model bounds= or start=")
         return {}, periods
     for place in loose:
@@ -287,26 +295,12 @@ def _profile(
     for first in range(0, len(grid), step):
         part = slice(first, first + step)
         if _is_least_squares(numeric.model):
-            heights[:, part] = _project(numeric, x[rows], points[:, part])
+            heights[:, part] = project(
+                numeric, _structure(numeric.model)[2], x[rows], points[:, part]
+            )
         else:
             heights[:, part] = _settle(jet, rows, points[:, part], list(axes))
     return points, np.where(numeric.admits(points), heights, -np.inf)
-
-
-def _project(numeric: Any, x: Array, points: Array) -> Array:
-    """Fit the linear parameters of `points` in place; return minus the residual sum of squares."""
-    linear = np.flatnonzero(numeric.spread(dict.fromkeys(_structure(numeric.model)[2], 1), 0))
-    corners = np.repeat(points[0][:, None], len(linear) + 1, axis=1)
-    corners[..., linear] = np.eye(len(linear) + 1, len(linear), -1)
-    means = numeric.mean(corners)[..., 0]
-    if numeric.model.complex:
-        x, means = (np.concatenate([part.real, part.imag], axis=-1) for part in (x, means))
-    means = np.where(np.abs(means) < 1e100, means, 0)
-    offset, design = means[:, 0], means[:, 1:] - means[:, :1]
-    overlap = np.tensordot(x, design, (1, 2)) - np.einsum("gln,gn->gl", design, offset)
-    fitted = np.einsum("bgl,glm->bgm", overlap, np.linalg.pinv(design @ design.mT, 1e-12))
-    points[..., linear] = fitted
-    return np.sum(fitted * overlap, axis=-1) + 2 * x @ offset.T - np.sum(offset**2, axis=1)
 
 
 def _settle(jet: Objective, rows: Array, points: Array, frozen: list[int]) -> Array:

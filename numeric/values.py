@@ -29,7 +29,7 @@ _SIGNS = {
 def read_values(
     given: Any, models: Sequence[Model], others: Any = (), dps: int | None = None
 ) -> dict[Any, Any]:
-    """Values by the models' own symbols. A key is a symbol, its name or square, or a Matrix of them.
+    """Values by the models' own symbols. A key is a symbol, its name, its square or a Matrix.
 
     Keys that the models do not use are dropped. A scalar symbol may have an array of values.
     """

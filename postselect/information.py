@@ -1,6 +1,6 @@
 """Cramér–Rao bounds for a user's own model, right or wrong, and its fit to data."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -10,18 +10,17 @@ import sympy as sp
 
 from postselect.numeric import sandwich
 from postselect.numeric.arrays import Array
-from postselect.numeric.bridge import numpy_source
+from postselect.numeric.bridge import lambdify, numpy_source
+from postselect.numeric.expectations import QuadratureError
 from postselect.numeric.information import Evaluation, evaluate
+from postselect.numeric.models import NumericModel, floats
 from postselect.numeric.values import read_values
 from postselect.symbolic.closed_forms import bounded, leading_term, tidy, without_oscillation
 from postselect.symbolic.draws import exact
-from postselect.symbolic.errors import ConvergenceError, DerivationError, InputError
-from postselect.symbolic.information import (
-    Information,
-    as_gaussian,
-    information,
-    require_same_score,
-)
+from postselect.symbolic.errors import DerivationError, InputError
+from postselect.symbolic.expectations import InfiniteMoment
+from postselect.symbolic.gaussian_information import information
+from postselect.symbolic.information import UNNORMALISED, Information, Unidentified
 from postselect.symbolic.models import Model
 from postselect.symbolic.parameters import named_symbols
 from postselect.symbolic.printing import Formulas
@@ -44,9 +43,9 @@ def mcrb(assumed: Model, truth: Model, of: Any = None) -> "InformationBound":
         raise InputError(
             "one model is complex and the other real; both must describe the same data"
         )
-    if _shape(assumed) != _shape(truth):
+    if assumed.shape != truth.shape:
         raise InputError(
-            f"the assumed data have shape {_shape(assumed)}, and the true {_shape(truth)}; use the same sizes"
+            f"the models' data have shapes {assumed.shape} and {truth.shape}; use the same sizes"
         )
     stored = {constant[0]: constant for constant in assumed.constants}
     for constant in truth.constants:
@@ -77,11 +76,6 @@ def _estimable(model: Any, name: str) -> Model:
         raise InputError(f"{name} has no parameters")
     model.require_regular()
     return model
-
-
-def _shape(model: Model) -> tuple[Any, ...]:
-    shape = (model.draws.count,) if model.draws else getattr(model.data, "shape", None) or ()
-    return tuple(size for size in shape if size != 1)
 
 
 @dataclass(frozen=True, repr=False)
@@ -146,7 +140,7 @@ class InformationBound:
 
         With `leading`, each entry is cut to its first term in the number of observations.
         """
-        matrix, shape = self._derived("large_n"), _shape(self.model)
+        matrix, shape = self._derived("large_n"), self.model.shape
         if not leading:
             return matrix
         if not (shape and shape[-1].is_Symbol and isinstance(matrix, sp.MatrixBase)):
@@ -155,8 +149,8 @@ class InformationBound:
 
     def _derived(self, name: str) -> Any:
         result = _derive(self, name)
-        if isinstance(result, str):
-            raise DerivationError(result)
+        if isinstance(result, DerivationError):
+            raise DerivationError(str(result))
         return result
 
     def at(self, values: Mapping[Any, Any] | None = None, dps: int | None = None) -> Array:
@@ -201,43 +195,41 @@ class InformationBound:
     def _evaluate(self, values: dict[Any, Any], dps: int | None) -> Evaluation:
         try:
             return evaluate(self.model, self.truth, self.functions, values, dps)
-        except ConvergenceError:
-            # Quadrature only sees that an integral fails; the moment rules can say why.
-            conditions = _derive(self, "conditions")
-            numbers = {
-                key: sp.S(value.item())
-                for key, value in values.items()
-                if isinstance(key, sp.Symbol)
-            }
-            for condition in [] if isinstance(conditions, str) else conditions:
-                if condition.xreplace(numbers) is sp.false:
-                    raise DerivationError(
-                        f"the bound needs moments that exist only if {condition}"
-                    ) from None
-            raise
+        except QuadratureError:
+            # The moment rules can say why an integral fails, and may not need it at all.
+            if isinstance(_derive(self, "matrix"), DerivationError):
+                raise
+            return self._from_formulas(values, dps)
+
+    def _from_formulas(self, values: dict[Any, Any], dps: int | None) -> Evaluation:
+        source = NumericModel(self.truth or self.model, values)
+        known = NumericModel(self.model, values).known | source.known | source.values
+
+        def number(expr: Any) -> Any:
+            args = list(named_symbols(expr))
+            arrays = [np.ravel(known[a]) if a.is_Matrix and a.cols == 1 else known[a] for a in args]
+            value = lambdify(args, expr, dps or 20)(*arrays)
+            return value if dps else floats(value)
+
+        for condition in self.conditions:
+            if not np.all(number(condition.gts - condition.lts) > 0):
+                raise DerivationError(f"the bound needs moments that exist only if {condition}")
+        theta = np.ravel(number(self.pseudo_true))
+        A, B, matrix = (number(part) for part in (self.A, self.B, self.matrix))
+        A, B, matrix = (part.reshape(len(part), -1) for part in (A, B, matrix))
+        return Evaluation(matrix, theta, A, B, "closed form", 10.0 ** -(dps or 15))
 
     def formulas(self) -> Formulas:
         """The closed forms that are within reach, ready to print."""
-        name = "MCRB" if self.truth else "CRB"
-        labels = (
-            {"pseudo_true": "pseudo-true", "A": "A", "B": "B"}
-            if self.truth
-            else {"B": "Fisher information"}
-        )
-        found = {label: _derive(self, key) for key, label in (labels | {"matrix": name}).items()}
-        if (
-            not isinstance(found["B" if self.truth else "Fisher information"], str)
-            and without_oscillation(self.B) != self.B
-        ):
-            found[f"{name}, large N"] = _derive(self, "large_n")
-        entries = {label: value for label, value in found.items() if not isinstance(value, str)}
-        subject = (
-            self.model.blocks
-            if self.functions is None
-            else self.functions
-            if isinstance(self.functions, sp.MatrixBase)
-            else [self.functions]
-        )
+        name, B = "MCRB" if self.truth else "CRB", _derive(self, "B")
+        labels = {"pseudo_true": "pseudo-true", "A": "A", "B": "B"}
+        labels = (labels if self.truth else {"B": "Fisher information"}) | {"matrix": name}
+        if not isinstance(B, DerivationError) and without_oscillation(B) != B:
+            labels["large_n"] = f"{name}, large N"
+        found = {label: _derive(self, key) for key, label in labels.items()}
+        entries = {label: part for label, part in found.items() if isinstance(part, sp.Basic)}
+        subject = self.model.blocks if self.functions is None else self.functions
+        subject = subject if isinstance(subject, tuple | sp.MatrixBase) else [subject]
         title = f"{name} on {', '.join(map(str, subject))}"
         if name not in entries:
             title += f" ({found[name]})"
@@ -260,52 +252,27 @@ class InformationBound:
         return self.formulas()._repr_latex_()
 
 
-def _conditions(derivation: Information, _: Any) -> list[Any]:
-    """The strongest condition on each expression."""
-    _ = derivation.A, derivation.B
-    conditions = list(sp.ordered(derivation.conditions))
-    return [
-        one
-        for one in conditions
-        if not any(
-            one.lhs == other.lhs and (other.rhs - one.rhs).is_positive for other in conditions
-        )
-    ]
-
-
-_STEPS: dict[str, Callable[[Information, Any], Any]] = {
-    "pseudo_true": lambda derivation, _: derivation.pseudo_true,
-    "A": lambda derivation, _: derivation.A,
-    "B": lambda derivation, _: derivation.B,
-    "conditions": _conditions,
-    "matrix": lambda derivation, of: derivation.bound(derivation.A, derivation.B, of),
-    "large_n": lambda derivation, of: tidy(
-        without_oscillation(
-            derivation.bound(
-                tidy(without_oscillation(derivation.A)), tidy(without_oscillation(derivation.B)), of
-            )
-        )
-    ),
-}
+def _step(derivation: Information, name: str, of: Any) -> Any:
+    if name in ("pseudo_true", "A", "B"):
+        return getattr(derivation, name)
+    A, B = derivation.A, derivation.B
+    if name == "matrix":
+        return derivation.bound(A, B, of)
+    if name == "large_n":
+        A, B = (tidy(without_oscillation(part)) for part in (A, B))
+        return tidy(without_oscillation(derivation.bound(A, B, of)))
+    found = list(sp.ordered(derivation.conditions))
+    implied = {a for a in found for b in found if a.gts == b.gts and (b.lts - a.lts).is_positive}
+    return [condition for condition in found if condition not in implied]
 
 
 @lru_cache(maxsize=512)
 def _derive(bound: InformationBound, name: str) -> Any:
-    """One formula, or as text the reason that there is none, so that failures are kept too."""
-    models = [model for model in (bound.model, bound.truth) if model is not None]
+    """One formula, or else the error that says why there is none, so that failures are kept too."""
+    model, truth = bound.model, bound.truth
     try:
-        with bounded("the closed form"), models[0].declared(), models[-1].declared():
-            gaussians = [as_gaussian(model) for model in models]
-            for model, gaussian in zip(models, gaussians, strict=True):
-                if gaussian is not None:
-                    require_same_score(model, gaussian)
-            assumed, truth = (
-                gaussians[0] or bound.model,
-                bound.truth and (gaussians[-1] or bound.truth),
-            )
-            return _STEPS[name](information(assumed, truth), bound.functions)
+        with bounded("the closed form"), model.declared(), (truth or model).declared():
+            return _step(information(model, truth), name, bound.functions)
     except DerivationError as error:
-        is_final = (
-            "singular" in str(error) or "infinite" in str(error) or "not a density" in str(error)
-        )
-        return str(error) if is_final else f"{error}; .at() gives numbers"
+        is_final = isinstance(error, Unidentified | InfiniteMoment) or str(error) == UNNORMALISED
+        return DerivationError(str(error) if is_final else f"{error}; .at() gives numbers")

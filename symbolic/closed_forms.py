@@ -1,9 +1,11 @@
 """The algebra that turns moments into bounds: sums, inverses and roots, all with bounded effort."""
 
 import inspect
+import operator
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import reduce
 from typing import Any
 
 import sympy as sp
@@ -14,13 +16,15 @@ from sympy.simplify.fu import TR8
 
 from postselect.symbolic.draws import INDEX
 from postselect.symbolic.errors import DerivationError
+from postselect.symbolic.normal import canonical
 from postselect.symbolic.parameters import named_symbols
 from postselect.symbolic.simplify import simplify
-from postselect.symbolic.trees import children, holds, mapped
+from postselect.symbolic.trees import children, holds, mapped, nodes, replaced
 
 MOST_CALLS = 12_000_000
 """The effort of one derivation, in Python calls: about ten seconds, and the same on any machine."""
 
+_SUMMED = sp.Dummy("i", integer=True, nonnegative=True)
 _WHOLE = (sp.Sum, sp.Trace, sp.Determinant, MatrixElement, sp.Indexed, sp.Piecewise)
 
 
@@ -57,15 +61,15 @@ class Hidden:
 
     def __init__(self, is_hidden: Callable[[Any], bool] = lambda node: isinstance(node, _WHOLE)):
         self._is_hidden = is_hidden
-        self._symbols: dict[Any, Any] = {}
+        self.symbols: dict[Any, Any] = {}
 
     def hide(self, expr: Any) -> Any:
         if self._is_hidden(expr):
-            return self._symbols.setdefault(expr, sp.Dummy(real=True))
+            return self.symbols.setdefault(expr, sp.Dummy(real=True))
         return mapped(self.hide, expr) if children(expr) else expr
 
     def reveal(self, expr: Any) -> Any:
-        return expr.xreplace({symbol: node for node, symbol in self._symbols.items()})
+        return expr.xreplace({symbol: node for node, symbol in self.symbols.items()})
 
 
 def _is_irrational(node: Any) -> bool:
@@ -81,16 +85,21 @@ def tidy(expr: Any) -> Any:
         return sp.ImmutableMatrix(expr).applyfunc(tidy)
     if holds(expr, sp.MatrixExpr):
         expr = simplify(expr)
+        # One spelling for each quadratic form, so that equal ones cancel.
+        expr = replaced(
+            expr, {node: simplify(node) for node in nodes(expr) if isinstance(node, sp.Trace)}
+        )
     if isinstance(expr, sp.BlockMatrix | sp.MatrixBase):
         return mapped(tidy, expr)
+    if expr.is_Matrix and expr.shape == (1, 1):
+        return sp.ImmutableMatrix([tidy(sp.Trace(expr))])
     if expr.is_Matrix:
-        return expr
+        scale, matrix = expr.as_coeff_mmul() if expr.is_MatMul else (1, expr)
+        return expr if scale == 1 else canonical(tidy(scale) * matrix)
     hidden = Hidden()
     plain = hidden.hide(expr)
-    factored = sp.factor(
-        plain.xreplace({x: sp.Rational(repr(float(x))) for x in plain.atoms(sp.Float)})
-    )
-    factored = sp.nfloat(factored, exponent=False) if plain.has(sp.Float) else factored
+    factored = _factored(_without_floats(plain))
+    factored = sp.nfloat(factored, 17, exponent=False) if plain.has(sp.Float) else factored
     factored = sp.powsimp(factored, deep=True, combine="exp") if factored.has(sp.exp) else factored
     if factored.is_Mul and factored.could_extract_minus_sign():  # p(1 − p), not −p(p − 1)
         for factor in factored.args:
@@ -105,6 +114,40 @@ def tidy(expr: Any) -> Any:
     return hidden.reveal(
         min(factored, plain, key=lambda form: sp.count_ops(form) + 3 * (form is plain))
     )
+
+
+def _without_floats(expr: Any) -> Any:
+    return expr.xreplace({x: sp.Rational(repr(float(x))) for x in expr.atoms(sp.Float)})
+
+
+def _factored(expr: sp.Expr) -> sp.Expr:
+    """In lowest terms. Factoring in many variables is slow and gains little, so it is skipped."""
+    if (
+        not (expr.is_Add or expr.is_Mul or expr.is_Pow)
+        or expr.is_number
+        or expr.has(sp.oo, sp.zoo, sp.nan, -sp.oo)
+    ):
+        return expr
+
+    def split(polynomial: sp.Expr) -> sp.Expr:
+        parts = sp.Mul.make_args(sp.factor_terms(polynomial))
+        return sp.Mul(
+            *(sp.factor(p) if len(p.args) * len(p.free_symbols) ** 2 < 600 else p for p in parts)
+        )
+
+    def fraction(node: sp.Expr) -> Any:
+        if node in images:
+            return images[node]
+        if node.is_Pow:
+            return fraction(node.base) ** int(node.exp)
+        return reduce(operator.add if node.is_Add else operator.mul, map(fraction, node.args))
+
+    # Cancelling at every step keeps a long sum of fractions from swelling.
+    hidden = Hidden(lambda node: node.is_Atom or _is_irrational(node))
+    hidden.hide(expr)
+    images = dict(zip(hidden.symbols, sp.sfield(list(hidden.symbols))[1], strict=True))
+    ratio = fraction(expr)
+    return split(ratio.numer.as_expr()) / split(ratio.denom.as_expr())
 
 
 def as_real(expr: Any) -> tuple[Any, dict[Any, Any]]:
@@ -163,7 +206,8 @@ def summed(entry: sp.Expr, count: sp.Expr) -> sp.Expr:
             power = sp.degree(function, INDEX) + 1
             total += weight * (sp.bernoulli(power, count) - sp.bernoulli(power, 0)) / power
         else:
-            total += weight * sp.Sum(sp.powsimp(function, combine="exp"), (INDEX, 0, count - 1))
+            function = sp.powsimp(function, combine="exp").xreplace({INDEX: _SUMMED})
+            total += weight * sp.Sum(function, (_SUMMED, 0, count - 1))
     return total
 
 
@@ -180,7 +224,7 @@ def resummed(expr: Any) -> Any:
 
 
 def without_oscillation(expr: Any) -> Any:
-    """Drop each Σ nᵏ cos(an + b), which is an order of N below Σ nᵏ while a is no multiple of 2π."""
+    """Drop each Σ nᵏ cos(an + b), which is an order of N below Σ nᵏ unless 2π divides a."""
 
     def oscillates(total: sp.Sum) -> bool:
         index = total.limits[0][0]
@@ -224,15 +268,13 @@ def inverse(matrix: Any) -> Any:
     if not isinstance(matrix, sp.MatrixBase):
         return simplify(sp.Inverse(matrix))
     hidden, result = Hidden(_is_irrational), sp.zeros(matrix.rows)
-    plain = hidden.hide(
-        matrix.xreplace({x: sp.Rational(repr(float(x))) for x in matrix.atoms(sp.Float)})
-    )
+    plain = hidden.hide(_without_floats(matrix))
     for group in plain.connected_components():
         try:
             top, bottom = DomainMatrix.from_Matrix(plain.extract(group, group)).inv_den()
         except DMNonInvertibleMatrixError:
             raise Singular(hidden.reveal(plain.nullspace(simplify=sp.cancel)[0])) from None
-        part = top.to_Matrix() / sp.factor(top.domain.to_sympy(bottom))
+        part = top.to_Matrix() / top.domain.to_sympy(bottom)
         for (i, row), (j, col) in sp.utilities.iterables.cartes(enumerate(group), enumerate(group)):
             result[row, col] = part[i, j]
     result = hidden.reveal(sp.ImmutableMatrix(result))

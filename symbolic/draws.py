@@ -11,10 +11,11 @@ from sympy.matrices.expressions.matexpr import MatrixElement
 from postselect.symbolic.errors import DerivationError, InputError
 from postselect.symbolic.parameters import as_symbols
 
-INDEX = sp.Dummy("i", integer=True, nonnegative=True)
+# Fixed dummy indices keep a pickled model equal to itself in another process.
+INDEX = sp.Dummy("i", dummy_index=5001, integer=True, nonnegative=True)
 """Numbers the observations, from 0."""
 
-VALUE = sp.Dummy("x", real=True)
+VALUE = sp.Dummy("x", dummy_index=5002, real=True)
 """Stands for one observation."""
 
 
@@ -169,10 +170,23 @@ def free_indices(expr: sp.Basic) -> set[sp.Basic]:
     return {place for places in used for place in places if place.is_Symbol} & expr.free_symbols
 
 
+def counted_from_zero(log_pdf: sp.Expr) -> sp.Expr:
+    """Arrays start at 0, so in a sum from 1 an indexed x[i] is entry i − 1."""
+
+    def shifted(total: sp.Sum) -> sp.Expr:
+        index, first, _ = total.limits[0]
+        entries = [entry for entry in total.atoms(sp.Indexed) if index in entry.free_symbols]
+        if first != 1 or any(entry.indices != (index,) for entry in entries):
+            return total
+        return total.xreplace({entry: entry.base[index - 1] for entry in entries})
+
+    return log_pdf.replace(lambda node: isinstance(node, sp.Sum), shifted)
+
+
 def split_log_pdf(log_pdf: sp.Expr, data: Any, size: Any) -> tuple[sp.Expr, sp.Expr] | None:
     """The term and count of a log-density that is a sum over single entries of `data`."""
     if isinstance(data, sp.MatrixBase) or not log_pdf.has(sp.Sum):
-        if not getattr(size, "is_Integer", False) or log_pdf.has(sp.Sum):
+        if not sp.S(size or sp.oo).is_Integer or log_pdf.has(sp.Sum):
             return None
         entries = [data[k] for k in range(size)]
         terms = dict.fromkeys(entries, sp.S.Zero)
@@ -192,7 +206,7 @@ def split_log_pdf(log_pdf: sp.Expr, data: Any, size: Any) -> tuple[sp.Expr, sp.E
             constant += part
         elif isinstance(total, sp.Sum) and len(total.limits) == 1:
             index, first, last = total.limits[0]
-            entry = data[index, 0] if isinstance(data, sp.MatrixSymbol) else data[index]
+            entry = data[index - first, 0] if data.is_Matrix else data[index - first]
             term += factor * total.function.xreplace({entry: VALUE, index: INDEX + first})
             counts.add(last - first + 1)
         else:
@@ -272,7 +286,7 @@ def entry_of(column: Any) -> sp.Expr | None:
     return None
 
 
-_COLUMN = sp.Dummy("j", integer=True)
+_COLUMN = sp.Dummy("j", dummy_index=5003, integer=True)
 
 
 def corners(term: sp.Expr, params: Sequence[Any]) -> list[sp.Expr]:

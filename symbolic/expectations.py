@@ -14,6 +14,7 @@ from postselect.symbolic.closed_forms import bounded, summed, tidy
 from postselect.symbolic.draws import INDEX, VALUE, Draws, Support, entry_of, exact
 from postselect.symbolic.errors import DerivationError
 from postselect.symbolic.families import SIGN, Law, Z, law_of, transform
+from postselect.symbolic.log_densities import normal_term
 from postselect.symbolic.models import Model
 from postselect.symbolic.parameters import degree
 from postselect.symbolic.simplify import simplify
@@ -23,6 +24,10 @@ Powers = tuple[sp.Expr, ...]
 """(s, t, m, j, k) stands for Z^s e^(tZ) (1 + Z)^m log(Z)^j log(1 + Z)^k."""
 
 _ONE: Powers = (sp.S.Zero,) * 5
+
+
+class InfiniteMoment(DerivationError):
+    """The expectation does not exist."""
 
 
 def expectation(expr: Any, model: Model, conditions: Conditions | None = None) -> Any:
@@ -38,7 +43,7 @@ def _expectation(expr: Any, model: Model, conditions: Conditions) -> Any:
     data, draws = model.data, draws_of(model)
     if isinstance(expr, sp.MatrixBase):
         return expr.applyfunc(lambda entry: _expectation(entry, model, conditions))
-    entries = list(data) if isinstance(data, sp.MatrixBase) else [data]
+    entries = model.data_symbols
     if not expr.has(*entries):
         return expr
     if draws is not None and not expr.is_Matrix:
@@ -60,8 +65,7 @@ def draws_of(model: Model) -> Draws | None:
     entry, variance = entry_of(model.mean), model.variance
     if entry is None:
         entry = MatrixElement(model.mean, INDEX, 0)
-    term = -((VALUE - entry) ** 2 / variance + sp.log(2 * sp.pi * variance)) / 2
-    return Draws(term, model.mean.rows, Support())
+    return Draws(normal_term(entry, variance), model.mean.rows, Support(), is_normalised=True)
 
 
 def _gaussian_polynomial(expr: Any, model: Model) -> Any:
@@ -160,7 +164,7 @@ def mean_of(expr: sp.Expr, draws: Draws, conditions: Conditions) -> sp.Expr:
             continue
         moment, needs = _moment(law, tuple(power.xreplace(back) for power in powers))
         if sp.false in needs:
-            raise DerivationError("a moment that this needs is infinite under the true model")
+            raise InfiniteMoment("a moment that this needs is infinite under the true model")
         conditions |= needs
         total += sp.Add(*weights) / len(branches) * moment
     return total

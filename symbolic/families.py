@@ -11,10 +11,10 @@ import sympy as sp
 
 from postselect.symbolic.draws import VALUE, Draws
 
-Z = sp.Dummy("z", positive=True)
+Z = sp.Dummy("z", dummy_index=5004, positive=True)
 """The standard variable. It only marks a place where that can be zero or negative."""
 
-SIGN = sp.Dummy("sign", real=True)
+SIGN = sp.Dummy("sign", dummy_index=5005, real=True)
 """A fair ±1, independent of Z."""
 
 

@@ -1,26 +1,26 @@
 """The pseudo-true parameter, A, B and the bound (6), in closed form."""
 
 from collections.abc import Callable
-from functools import cached_property, lru_cache
+from functools import cached_property, partial
 from typing import Any
 
 import sympy as sp
 
-from postselect.symbolic.calculus import derivative, gradient, hessian, jacobian
+from postselect.symbolic.calculus import gradient, jacobian
 from postselect.symbolic.closed_forms import (
     Singular,
     inverse,
     is_zero,
     only_root,
-    real_part,
     resummed,
     summed,
     tidy,
 )
-from postselect.symbolic.draws import INDEX, VALUE, Draws, Support, entry_of
+from postselect.symbolic.draws import INDEX, Draws
 from postselect.symbolic.errors import DerivationError
-from postselect.symbolic.expectations import Conditions, draws_of, expectation, mean_of
+from postselect.symbolic.expectations import Conditions, draws_of, mean_of
 from postselect.symbolic.models import Model, in_scalars
+from postselect.symbolic.normal import canonical
 from postselect.symbolic.parameters import degree
 from postselect.symbolic.simplify import simplify
 from postselect.symbolic.structure import real_matrix
@@ -40,6 +40,7 @@ class Information:
 
     def __init__(self, assumed: Model, truth: Model | None) -> None:
         self.model, self.truth = assumed, truth
+        self.copies = sp.S.One
         self.conditions: Conditions = set()
         self.names = {block: _twin(block) if truth else block for block in assumed.blocks}
         self.theta = list(self.names.values())
@@ -97,13 +98,13 @@ class Information:
 
     @cached_property
     def B(self) -> Any:
-        return self.spread()
+        return tidy(_scaled(self.copies, self.spread()))
 
     @cached_property
     def A(self) -> Any:
         if self.truth is None:
             return _scaled(-1, self.B)
-        A = self.curvature()
+        A = tidy(_scaled(self.copies, self.curvature()))
         if isinstance(A, sp.MatrixBase) and any(entry.is_positive for entry in A.diagonal()):
             raise DerivationError("the expected log-likelihood has no maximum")
         return A
@@ -113,7 +114,7 @@ class Information:
         try:
             left = inverse(B if self.truth is None else A)
         except Singular as error:
-            raise DerivationError(unidentified(self.model.blocks, error.args[0])) from None
+            raise unidentified(self.model.blocks, error.args[0]) from None
         matrix = left if self.truth is None else _product(left, B, left)
         if of is None:
             return matrix
@@ -134,16 +135,23 @@ class Information:
         return stacked([[(flipped | upper)[i, j] for j in span] for i in span])
 
 
-def unidentified(names: Any, direction: Any) -> str:
-    """The message for a singular matrix with this null vector."""
-    combination = sp.Add(*(weight * name for weight, name in zip(direction, names, strict=True)))
-    return (
+class Unidentified(DerivationError):
+    """The information matrix is singular."""
+
+
+def unidentified(names: Any, direction: Any) -> Unidentified:
+    """The error for a matrix with this null vector."""
+    moving = [(name, weight) for name, weight in zip(names, direction, strict=True) if weight != 0]
+    lost, weights = (sp.Tuple(*part) for part in zip(*moving, strict=True))
+    combination = lost if weights.free_symbols else sp.Add(*(a * b for a, b in moving))
+    reason = "depend on it here" if len(lost) == 1 else f"change as {lost} moves along {weights}"
+    return Unidentified(
         f"the information matrix is singular: {combination} cannot be identified, since the "
-        "likelihood does not change along that direction; fix or merge those parameters"
+        f"likelihood does not {reason}"
     )
 
 
-class _Independent(Information):
+class Independent(Information):
     """Both models are independent scalar observations, so everything is a sum over those."""
 
     @cached_property
@@ -158,47 +166,42 @@ class _Independent(Information):
             case.has(INDEX) for case in both.atoms(sp.Eq)
         ):
             return [(term, truth)]
-        pairs = [simplify_each(both.xreplace({INDEX: sp.Integer(k)})) for k in range(truth.count)]
+        pairs = [map(canonical, both.xreplace({INDEX: sp.Integer(k)})) for k in range(truth.count)]
         return [(one, Draws(other, sp.S.One, truth.support)) for one, other in pairs]
 
-    def _total(
-        self, function: Callable[[sp.Expr, Callable[[sp.Expr], sp.Expr]], sp.Expr]
-    ) -> sp.Expr:
-        return sp.Add(
-            *(
-                summed(
-                    function(term, lambda expr, draws=draws: mean_of(expr, draws, self.conditions)),
-                    draws.count,
-                )  # type: ignore[misc]
-                for term, draws in self._groups
-            )
-        )
+    def total(self, function: Callable[..., sp.Expr], *args: Any) -> sp.Expr:
+        """The sum over the observations of function(log-density, E, *args)."""
+        total = sp.S.Zero
+        for term, draws in self._groups:
+            E = partial(mean_of, draws=draws, conditions=self.conditions)
+            total += summed(function(term, E, *args), draws.count)
+        return total
+
+    def mean_score(self, block: Any) -> sp.Expr:
+        return self.total(lambda term, E: E(gradient(term, block)))
 
     def slopes(self) -> list[Any]:
         if self.model.has_corners:
             raise DerivationError("the log-density has a corner, which no moment rule covers")
-        return [self._total(lambda term, E, b=b: E(gradient(term, b))) for b in self.theta]  # type: ignore[misc]
+        return [self.mean_score(block) for block in self.theta]
 
     def curvature(self) -> Any:
-        def entry(i: int, j: int) -> sp.Expr:
-            a, b = self.theta[i], self.theta[j]
-            return self._total(
-                lambda term, E: E(gradient(gradient(term, a), b).xreplace(self.solution))
-            )
+        def mean(term: sp.Expr, E: Any, i: int, j: int) -> sp.Expr:
+            return E(gradient(gradient(term, self.theta[i]), self.theta[j]).xreplace(self.solution))
 
-        return self.table(entry)
+        return self.table(partial(self.total, mean))
 
     def spread(self) -> Any:
-        def covariance(i: int, j: int, term: sp.Expr, E: Callable[[sp.Expr], sp.Expr]) -> sp.Expr:
+        def covariance(term: sp.Expr, E: Any, i: int, j: int) -> sp.Expr:
             u, v = (gradient(term, self.theta[k]).xreplace(self.solution) for k in (i, j))
-            return E(u * v) - (E(u) * E(v) if self.truth else 0)
+            return E(u * v) - E(u) * E(v)
 
-        B = self.table(lambda i, j: self._total(lambda term, E: covariance(i, j, term, E)))
+        B = self.table(partial(self.total, covariance))
         require_normalised(self.model)
         return B
 
 
-class _FixedHessian(Information):
+class FixedHessian(Information):
     """A regression of symbolic size with a canonical link, whose Hessian holds no data."""
 
     def spread(self) -> Any:
@@ -209,237 +212,11 @@ def require_normalised(model: Model) -> None:
     """The rules see the distribution only up to a constant, which must be free of θ."""
     if model.draws is None or model.draws.is_normalised:
         return
-    for term, draws in _Independent(model, None)._groups:
-        for block in model.blocks:
-            mean = tidy(mean_of(gradient(term, block), draws, set()))
-            if mean != 0 and sp.simplify(sp.expand_log(mean, force=True)) != 0:
-                raise DerivationError(UNNORMALISED)
-
-
-def simplify_each(pair: sp.Tuple) -> list[sp.Expr]:
-    return [simplify(expr) if holds(expr, sp.MatrixExpr) else expr for expr in pair]
-
-
-class _Gaussian(Information):
-    """A Gaussian assumed model, whose score is quadratic in the data.
-
-    With c = 1/2 for real data and 1 for complex, e = x − E x, d = E x − μ, Gᵢ = C⁻¹(∂ᵢC)C⁻¹ and
-    aᵢ = C⁻¹∂ᵢμ + Gᵢd, the score is a constant plus 2c Re aᵢᴴe + c eᴴGᵢe. Where one formula
-    gives every entry and the covariances are diagonal, scalars in INDEX stand for the matrices.
-    """
-
-    def __init__(self, assumed: Model, truth: Model | None) -> None:
-        super().__init__(assumed, truth)
-        source = truth or assumed
-        self.c = sp.S.One if assumed.complex else sp.S.Half
-        self.rows, self.columns = assumed.mean.rows, assumed.data.cols
-        mean, cov = assumed.mean.xreplace(self.names), assumed.cov.xreplace(self.names)
-        if source.mean is None:
-            self.draws = draws_of(source)
-            if self.draws is None or self.columns != 1:
-                raise DerivationError("no moment rule covers this true model")
-            require_normalised(source)
-            true_entry, true_variance = self._cumulant(1), self._cumulant(2)
-        else:
-            self.draws, true_entry, true_variance = None, entry_of(source.mean), source.variance
-        entries = entry_of(mean), assumed.variance, true_entry, true_variance
-        self.by_entry = None not in entries and all(block.is_Symbol for block in self.theta)
-        if self.by_entry:
-            self.mu, self.m, self.Sigma = entries[0], true_entry, true_variance
-            self.C = assumed.variance.xreplace(self.names)  # type: ignore[union-attr]
-            return
-        self.mu, self.C, self.m, self.Sigma = mean, cov, source.mean, source.cov
-        if self.draws is not None:
-            self.m = sp.FunctionMatrix(self.rows, 1, sp.Lambda((INDEX, sp.Dummy()), true_entry))
-            self.m = self.m.as_explicit() if isinstance(mean, sp.MatrixBase) else self.m
-            if true_variance.has(INDEX):
-                raise DerivationError("no moment rule covers unequal variances with a matrix mean")
-            self.Sigma = true_variance * sp.Identity(self.rows)
-        if self.mu.cols != self.m.cols:
-            wide = sp.OneMatrix(1, self.columns)
-            self.mu, self.m = (
-                side * wide if side.cols == 1 else side for side in (self.mu, self.m)
-            )
-
-    def _cumulant(self, order: int) -> sp.Expr:
-        assert self.draws is not None
-        centre = self._cumulant(1) if order > 1 else 0
-        moment = mean_of((VALUE - centre) ** order, self.draws, self.conditions)
-        return tidy(moment - 3 * self._cumulant(2) ** 2 if order == 4 else moment)
-
-    def _chain(self, *factors: Any) -> Any:
-        return sp.Mul(*factors) if self.by_entry else simplify(sp.MatMul(*factors))
-
-    def _inverse(self, C: Any) -> Any:
-        return 1 / C if self.by_entry else inverse(simplify(C))
-
-    def _real(self, expr: Any) -> Any:
-        return real_part(expr) if self.model.complex else expr
-
-    def _trace(self, *factors: Any) -> sp.Expr:
-        """Over all the snapshots."""
-        square = self._chain(*factors)
-        total = summed(square, self.rows) if self.by_entry else simplify(sp.Trace(square))
-        return self.columns * self._real(total)
-
-    def _form(self, a: Any, weight: Any, b: Any, is_scalar: bool = True) -> Any:
-        """Re aᴴ·weight·b, over all the snapshots."""
-        if self.by_entry:
-            left = sp.conjugate(a) if self.model.complex else a
-            return self.columns * summed(self._real(left * weight * b), self.rows)
-        form = sp.MatMul(sp.Adjoint(a) if self.model.complex else sp.Transpose(a), weight, b)
-        copies = self.columns if self.mu.cols == 1 else 1
-        return copies * self._real(simplify(sp.Trace(form) if is_scalar else form))
-
-    @cached_property
-    def _expected(self) -> sp.Expr:
-        """E[log f], but for a constant."""
-        W, d = self._inverse(self.C) if self.by_entry else sp.Inverse(self.C), self.m - self.mu
-        volume = self.rows * sp.log(self.C) if self.by_entry else sp.log(sp.Determinant(self.C))
-        return -self.c * (self.columns * volume + self._trace(W, self.Sigma) + self._form(d, W, d))
-
-    def _closed(self, expr: Any) -> Any:
-        """With explicit inverses written out, and sums closed where the solution allows."""
-        expr = expr.replace(
-            lambda node: isinstance(node, sp.Inverse), lambda node: inverse(node.arg)
-        )
-        return resummed(expr) if self.by_entry else expr
-
-    def matched(self) -> dict[Any, Any]:
-        """Parameters that make the mean exactly right, which nothing can better."""
-        own = [block for block in self.theta if self.mu.has(block)]
-        if not own or self.C.has(*own):
-            return {}
-        assert self.truth is not None
-        guesses = [
-            {twin: block for block, twin in self.names.items()},
-            dict(zip(self.theta, self.truth.blocks, strict=False)),
-        ]
-        if self.by_entry and degree(self.mu, own) > 1:
-            wilds = {block: sp.Wild(f"w{k}", exclude=[INDEX]) for k, block in enumerate(own)}
-            found = self.m.match(self.mu.xreplace(wilds)) or {}
-            guesses.append({block: found[wild] for block, wild in wilds.items() if wild in found})
-        for guess in guesses:
-            fits = all(
-                b in guess and getattr(b, "shape", ()) == getattr(guess[b], "shape", ())
-                for b in own
-            )
-            if fits and self.mu.xreplace(guess) == self.m:
-                return {block: guess[block] for block in own}
-        return {}
-
-    def slopes(self) -> list[Any]:
-        return [
-            self._closed(gradient(self._expected, block, complex=False)) for block in self.theta
-        ]
-
-    def curvature(self) -> Any:
-        if all(block.is_Symbol for block in self.theta) or len(self.theta) > 1:
-            whole = hessian(self._expected, self.theta, complex=False)
-            blocks = whole.blocks if isinstance(whole, sp.BlockMatrix) else whole
-            return self.table(lambda i, j: self._closed(blocks[i, j].xreplace(self.solution)))
-        return tidy(
-            self._closed(
-                hessian(self._expected, self.theta[0], complex=False).xreplace(self.solution)
-            )
-        )
-
-    def spread(self) -> Any:
-        C, d = self.C.xreplace(self.solution), self.m - self.mu.xreplace(self.solution)
-        W, a, G = self._inverse(C), [], []
-        for block in self.theta:
-            slope = (derivative if block.is_Symbol else jacobian)(self.mu, block, complex=False)
-            a.append(self._chain(W, slope.xreplace(self.solution)))
-            G.append(
-                self._chain(W, derivative(self.C, block).xreplace(self.solution), W)
-                if self.C.has(block)
-                else None
-            )
-            a[-1] += self._chain(G[-1], d) if self.truth and G[-1] is not None else 0 * a[-1]
-
-        def entry(i: int, j: int) -> Any:
-            is_scalar = self.theta[i].is_Symbol and self.theta[j].is_Symbol
-            total = 2 * self.c * self._form(a[i], self.Sigma, a[j], is_scalar)
-            if G[i] is not None and G[j] is not None:
-                total += self.c * self._trace(G[i], self.Sigma, G[j], self.Sigma)
-            for skewed in self._beyond_gaussian(a[i], G[i], a[j], G[j], is_scalar):
-                total += skewed
-            return total
-
-        return self.table(entry)
-
-    def _beyond_gaussian(self, a: Any, G: Any, b: Any, H: Any, is_scalar: bool) -> list[Any]:
-        """What the third and fourth cumulants of independent true draws add to B."""
-        if self.draws is None or (G is None and H is None):
-            return []
-        third, fourth = self._cumulant(3), self._cumulant(4)
-        if not self.by_entry and (
-            self.model.variance is None or (third + sp.I * fourth).has(INDEX)
-        ):
-            raise DerivationError("no moment rule covers this covariance with non-Gaussian data")
-        ones = sp.S.One if self.by_entry else sp.OneMatrix(self.rows, 1)
-        terms = [] if G is None or H is None else [self._trace(fourth * G, H) / 4]
-        terms += [] if H is None else [self._form(a, third * H / 2, ones, is_scalar)]
-        return terms + ([] if G is None else [self._form(ones, third * G / 2, b, is_scalar)])
-
-
-@lru_cache(maxsize=128)
-def information(assumed: Model, truth: Model | None) -> Information:
-    """The derivation that suits these models."""
-    vectors = [block for block in assumed.blocks if block.is_Matrix]
-    if assumed.mean is not None:
-        if vectors and (assumed.cov.has(*vectors) or assumed.mean.cols != 1):
-            assumed = in_scalars(assumed, ())
-        return _Gaussian(assumed, truth)
-    is_sized = all(sp.S(block.rows).is_Integer for block in vectors)
-    if (
-        not is_sized
-        and truth is None
-        and assumed.draws
-        and assumed.draws.is_normalised
-        and assumed.has_fixed_hessian
-    ):
-        return _FixedHessian(assumed, None)
-    if not is_sized:
-        raise DerivationError("the parameter vector needs a numeric size")
-    if truth is not None:
-        require_normalised(truth)
-    return _Independent(in_scalars(assumed, ()), truth)
-
-
-@lru_cache(maxsize=128)
-def as_gaussian(model: Model) -> Model | None:
-    """The Gaussian model whose log-density is the user's quadratic one, up to a constant."""
-    data = model.data
-    entries = list(data) if isinstance(data, sp.MatrixBase) else [data]
-    if model.single is not None and model.mean is None:
-        one = as_gaussian(model.single)
-        return one and Model.gaussian(one.mean, one.cov, one.blocks, snapshots=model.repeats)
-    if model.mean is not None or model.draws or model.support != Support() or not data.is_Matrix:
-        return None
-    if data.cols != 1 or degree(model.log_pdf, entries) != 2:
-        return None
-    cov = sp.Inverse(_scaled(-1, hessian(model.log_pdf, data)))
-    origin = {entry: sp.ZeroMatrix(*entry.shape) if entry.is_Matrix else 0 for entry in entries}
-    mean = simplify(sp.MatMul(cov, gradient(model.log_pdf, data).xreplace(origin)))
-    guides = {"start": dict(model.start), "bounds": dict(model.bounds)}
-    return Model.gaussian(mean, simplify(cov), model.blocks, **guides)
-
-
-def require_same_score(model: Model, gaussian: Model) -> None:
-    """Confirm that the constant which `as_gaussian` left out is free of θ."""
-    one, twin = (
-        (model.single, gaussian.single) if model.single and gaussian.single else (model, gaussian)
-    )
-    data = one.data
-    if isinstance(data, sp.MatrixBase):
-        log_pdf = one.log_pdf.xreplace({entry: twin.data[k, 0] for k, entry in enumerate(data)})
-    else:
-        log_pdf = one.log_pdf.xreplace({data: twin.data})
-    for block in one.blocks:
-        mean = tidy(expectation(gradient(log_pdf, block), twin))
-        if mean != 0 and not is_zero(mean):
-            raise DerivationError(f"cannot confirm that log_pdf is normalised: E[score] is {mean}")
+    model = in_scalars(model, ())
+    for block in model.blocks:
+        mean = tidy(Independent(model, None).mean_score(block))
+        if mean != 0 and sp.simplify(sp.expand_log(mean, force=True)) != 0:
+            raise DerivationError(UNNORMALISED)
 
 
 def _root(equation: Any, block: Any, unknown: list[Any]) -> Any:
@@ -483,15 +260,14 @@ def _product(*factors: Any) -> Any:
     if not all(isinstance(factor, sp.BlockMatrix) for factor in factors):
         return tidy(sp.MatMul(*factors))
     left, middle, right = (factor.blocks for factor in factors)
-    inner = [(k, m) for k in range(middle.rows) for m in range(middle.cols)]
-    return stacked(
-        [
-            [
-                tidy(
-                    sp.MatAdd(*(sp.MatMul(left[i, k], middle[k, m], right[m, j]) for k, m in inner))
-                )
-                for j in range(right.cols)
-            ]
-            for i in range(left.rows)
+
+    def block(i: int, j: int) -> Any:
+        chains = [
+            (left[i, k], middle[k, m], right[m, j])
+            for k in range(middle.rows)
+            for m in range(middle.cols)
         ]
-    )
+        terms = [sp.MatMul(*chain) for chain in chains if not any(map(is_zero, chain))]
+        return tidy(sp.MatAdd(sp.ZeroMatrix(left[i, 0].rows, right[0, j].cols), *terms))
+
+    return stacked([[block(i, j) for j in range(right.cols)] for i in range(left.rows)])

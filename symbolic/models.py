@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import sympy as sp
-from sympy.matrices.expressions.matexpr import MatrixElement
 
 from postselect.symbolic.calculus import gradient, hessian
 from postselect.symbolic.draws import (
@@ -19,6 +18,7 @@ from postselect.symbolic.draws import (
     as_support,
     by_entry,
     constant,
+    counted_from_zero,
     entry_of,
     exact,
     free_indices,
@@ -29,6 +29,16 @@ from postselect.symbolic.draws import (
     split_logs,
 )
 from postselect.symbolic.errors import DerivationError, InputError
+from postselect.symbolic.log_densities import (
+    as_count,
+    as_matrix,
+    as_scalar,
+    gaussian_fields,
+    independent_fields,
+    normal_term,
+    repeated_fields,
+    variance_of,
+)
 from postselect.symbolic.parameters import (
     Part,
     as_symbols,
@@ -37,7 +47,7 @@ from postselect.symbolic.parameters import (
     named_symbols,
     real_parts,
 )
-from postselect.symbolic.structure import complex_matrix, is_complex, positive_definite
+from postselect.symbolic.structure import is_complex, positive_definite
 
 LARGEST_WRITTEN_OUT = 400
 """A numeric covariance with more entries than this is held as a named constant."""
@@ -94,23 +104,23 @@ class Model:
         support: Any = None,
         **options: Any,
     ) -> None:
-        log_pdf, count = split_logs(_scalar(exact(log_pdf, "log_pdf"))), _count(n, snapshots)
+        log_pdf, count = split_logs(as_scalar(exact(log_pdf, "log_pdf"))), as_count(n, snapshots)
         if isinstance(data, list | tuple | sp.MatrixBase):
             entries = as_symbols(data, "data")
             data = entries[0] if len(entries) == 1 else sp.ImmutableMatrix(entries)
         elif not isinstance(data, sp.Symbol | sp.MatrixSymbol | sp.IndexedBase):
             raise InputError("data must be a Symbol, a list of them, a MatrixSymbol or IndexedBase")
         first = data[0] if isinstance(data, sp.MatrixBase) else data
-        if not log_pdf.has(first):
+        if support is None and not log_pdf.has(first):
             raise InputError(f"log_pdf does not contain the data {first}; use the same symbol")
-        support = as_support(support, first)
+        log_pdf, support = counted_from_zero(log_pdf), as_support(support, first)
         lone = [entry for entry in log_pdf.atoms(sp.Indexed) if entry.base == data]
         if len(lone) == 1 and free_indices(log_pdf) & set(lone[0].indices):
             log_pdf, index = log_pdf.xreplace({lone[0]: data.label}), lone[0].indices[0]
             count, data = (data.shape[0] if count is None and data.shape else count), data.label
         if isinstance(data, sp.Symbol):
             term = log_pdf.xreplace({data: VALUE})
-            fields = _independent(term, count, support, data.name, covariates, index)
+            fields = independent_fields(term, count, support, data.name, covariates, index)
             if count is None and not fields["draws"].term.has(INDEX):
                 fields.update(log_pdf=log_pdf, data=data)
         else:
@@ -120,7 +130,7 @@ class Model:
             draws = Draws(*split, support) if split else None
             fields = {"log_pdf": log_pdf, "data": data, "draws": draws, "support": support}
             if count not in (None, 1):
-                fields = _repeated(_build(fields, params), count)
+                fields = repeated_fields(_build(fields, params), count)
         self.__dict__.update(_build(fields, params, **options).__dict__)
 
     @staticmethod
@@ -141,20 +151,14 @@ class Model:
         The data's columns are independent `snapshots`; `mean` has one column, or one for each.
         A scalar mean describes one of `n` observations, and may hold `covariates` and `index`.
         """
-        mean, count = _matrix(mean, "mean"), _count(n, snapshots)
+        mean, count = as_matrix(mean, "mean"), as_count(n, snapshots)
         constants: list[Any] = []
         if isinstance(cov, np.ndarray) and cov.size > LARGEST_WRITTEN_OUT and cov.dtype != object:
-            constants.append(
-                constant(
-                    positive_definite(
-                        f"C{zlib.crc32(cov.tobytes()) % 10**6}", len(cov), complex=complex
-                    ),
-                    cov,
-                )
-            )
+            name = f"C{zlib.crc32(cov.tobytes()) % 10**6}"
+            constants = [constant(positive_definite(name, len(cov), complex=complex), cov)]
             cov = constants[0][0]
-        cov = _matrix(cov, "cov")
-        variance = _variance_of(cov)
+        cov = as_matrix(cov, "cov")
+        variance = variance_of(cov)
         if mean.is_Matrix and mean.shape == (1, 1) and count is not None:
             mean = mean[0, 0]
         if not mean.is_Matrix and variance is not None:
@@ -166,10 +170,8 @@ class Model:
             if variance.has(INDEX):
                 if complex:
                     raise InputError("give a variance that changes between draws as a matrix")
-                term = (
-                    -((VALUE - entry_of(mean)) ** 2 / variance + sp.log(2 * sp.pi * variance)) / 2
-                )
-                fields = _independent(term, mean.rows, Support(), "x", (), None)
+                term = normal_term(entry_of(mean), variance)
+                fields = independent_fields(term, mean.rows, Support(), "x", (), None)
                 return _build({**fields, "constants": tuple(constants)}, params, **options)
         elif covariates or index is not None:
             raise InputError("covariates and index need a scalar mean and variance")
@@ -185,11 +187,11 @@ class Model:
             raise InputError("the mean or cov is complex; pass complex=True")
         if mean.cols != 1 and count not in (None, mean.cols):
             raise InputError(f"mean has {mean.cols} columns, but there are {count} snapshots")
-        fields = _gaussian(mean, cov, variance, bool(complex), mean.cols)
+        fields = gaussian_fields(mean, cov, variance, bool(complex), mean.cols)
         fields["constants"] = tuple(constants)
         if mean.cols == 1 and count not in (None, 1):
             single = _build(fields, params)
-            fields |= _gaussian(mean, cov, variance, bool(complex), count)
+            fields |= gaussian_fields(mean, cov, variance, bool(complex), count)
             fields |= {"single": single, "repeats": count}
         return _build(fields, params, **options)
 
@@ -205,7 +207,7 @@ class Model:
     ) -> "Model":
         """`n` independent draws of a sympy.stats variable X, or of a + b·X."""
         term, support, name = log_density(variable)
-        count = _count(n, None)
+        count = as_count(n, None)
         curvature = sp.factor_terms(term.diff(VALUE, 2)) if term.is_polynomial(VALUE) else VALUE
         if support == Support() and not curvature.has(VALUE):
             from sympy.stats.rv import random_symbols
@@ -216,7 +218,7 @@ class Model:
             return Model.gaussian(
                 mean, -1 / curvature, params, n=count, covariates=covariates, index=index, **options
             )
-        fields = _independent(term, count, support, name, covariates, index)
+        fields = independent_fields(term, count, support, name, covariates, index)
         fields["draws"] = dataclasses.replace(fields["draws"], is_normalised=True)
         return _build(fields, params, **options)
 
@@ -226,6 +228,16 @@ class Model:
         if all(block.is_Symbol for block in self.blocks):
             return sp.ImmutableMatrix(len(self.blocks), 1, self.blocks)
         return self.blocks[0] if len(self.blocks) == 1 else self.blocks
+
+    @property
+    def data_symbols(self) -> list[Any]:
+        return list(self.data) if isinstance(self.data, sp.MatrixBase) else [self.data]
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        """Of the data, without the axes of length 1."""
+        shape = (self.draws.count,) if self.draws else getattr(self.data, "shape", None) or ()
+        return tuple(sp.S(size) for size in shape if size != 1)
 
     @property
     def score(self) -> Any:
@@ -246,17 +258,15 @@ class Model:
         if self.draws is not None:
             return score_jumps(self.draws.term, self.blocks)
         edges = self.log_pdf.atoms(sp.Abs, sp.sign, sp.Heaviside, sp.Max, sp.Min, sp.Rel)
-        data = list(self.data) if isinstance(self.data, sp.MatrixBase) else [self.data]
         edges = {edge for edge in edges if not (edge.func == sp.Abs and is_complex(edge.args[0]))}
-        return any(edge.has(*data) and edge.has(*self.blocks) for edge in edges)
+        return any(edge.has(*self.data_symbols) and edge.has(*self.blocks) for edge in edges)
 
     @cached_property
     def has_fixed_hessian(self) -> bool:
         """Whether the Hessian is free of the data, which makes the log-density concave."""
         if self.mean is not None:
             return self.is_linear_gaussian
-        data = list(self.data) if isinstance(self.data, sp.MatrixBase) else [self.data]
-        return not self.has_corners and not self.hessian.has(*data)
+        return not self.has_corners and not self.hessian.has(*self.data_symbols)
 
     @cached_property
     def is_linear_gaussian(self) -> bool:
@@ -271,17 +281,11 @@ class Model:
     def symbols(self) -> tuple[sp.Basic, ...]:
         """What needs a value besides the data and the parameters, sizes included."""
         found = named_symbols(self.log_pdf, self.data, *self.blocks, *self.support.free_symbols)
-        own = set(self.data) if isinstance(self.data, sp.MatrixBase) else {self.data}
-        return tuple(sp.ordered(found - own - set(self.blocks)))
+        return tuple(sp.ordered(found - {*self.data_symbols, *self.blocks}))
 
     def declared(self) -> Any:
         """A context in which the calculus knows that a plain matrix symbol is a covariance."""
-        is_plain = self.cov is not None and self.variance is None
-        plain = (
-            self.cov.as_coeff_mmul()[1].doit()
-            if is_plain and not isinstance(self.cov, sp.MatrixBase)
-            else None
-        )
+        plain = self.cov.as_coeff_mmul()[1].doit() if isinstance(self.cov, sp.MatMul) else self.cov
         fact = sp.Q.hermitian if self.complex else sp.Q.positive_definite
         return sp.assuming(*([fact(plain)] if type(plain) is sp.MatrixSymbol else []))
 
@@ -382,119 +386,3 @@ def _in_real_parts(model: Model, sizes: dict[Any, Any], by_entry: bool) -> Model
         bounds=guides(model.bounds, 2),
     )
     return new
-
-
-def _count(n: Any, snapshots: Any) -> Any:
-    if n is not None and snapshots is not None:
-        raise InputError("n and snapshots mean the same; give one")
-    if n is None and snapshots is None:
-        return None
-    count = exact(snapshots if n is None else n, "n")
-    count = sp.Integer(count) if count.is_Float and count % 1 == 0.0 else count
-    if count.is_Matrix or (count.is_number and not (count.is_Integer and count > 0)):
-        raise InputError(f"n must be a positive whole number or a symbol, not {count}")
-    return count
-
-
-def _scalar(expr: Any) -> sp.Expr:
-    if expr.is_Matrix and expr.shape != (1, 1):
-        raise InputError(f"log_pdf must be a scalar, not a {expr.shape} matrix")
-    return (
-        expr[0, 0]
-        if isinstance(expr, sp.MatrixBase)
-        else sp.Trace(expr)
-        if expr.is_Matrix
-        else expr
-    )
-
-
-def _matrix(value: Any, name: str) -> Any:
-    """A matrix expression or a scalar, from those or from nested lists and arrays."""
-    if (
-        isinstance(value, list | tuple)
-        or hasattr(value, "to_numpy")
-        or isinstance(value, np.ndarray)
-    ):
-        array = np.array(value, dtype=object)
-        entries = [exact(entry, name) for entry in array.flat]
-        if array.ndim > 2 or not entries:
-            raise InputError(f"{name} must be a vector or a matrix, not of shape {array.shape}")
-        rows = len(array) if array.ndim else 1
-        value = sp.ImmutableMatrix(rows, len(entries) // rows, entries)
-    value = exact(value, name)
-    if value.has(sp.nan, sp.oo, -sp.oo):
-        raise InputError(f"{name} holds NaN or infinity")
-    return value
-
-
-def _variance_of(cov: Any) -> sp.Expr | None:
-    if not cov.is_Matrix:
-        return cov
-    if isinstance(cov, sp.MatrixBase):
-        return cov[0] if cov.is_square and cov == cov[0] * sp.eye(cov.rows) else None
-    scale, matrix = cov.as_coeff_mmul()
-    return scale if matrix.doit().is_Identity else None
-
-
-def _independent(
-    term: sp.Expr, count: Any, support: Support, name: str, covariates: Any, index: Any
-) -> dict[str, Any]:
-    term, count, constants = per_draw(term, count, covariates, index)
-    data = sp.MatrixSymbol(name, count, 1)
-    return {
-        "log_pdf": sp.Sum(
-            term.xreplace({VALUE: MatrixElement(data, INDEX, 0)}), (INDEX, 0, count - 1)
-        ),
-        "data": data,
-        "draws": Draws(term, count, support),
-        "support": support,
-        "constants": tuple(constants),
-    }
-
-
-def _repeated(single: Model, count: sp.Expr) -> dict[str, Any]:
-    """Independent copies of a vector of data, side by side."""
-    one, copy = single.data, sp.Dummy("t", integer=True)
-    if isinstance(one, sp.IndexedBase) or one.cols != 1 or not sp.S(one.rows).is_Integer:
-        raise InputError("n needs data that is a list of Symbols, or a column of a known size")
-    data = sp.MatrixSymbol("X", one.rows, count)
-    column = sp.ImmutableMatrix([MatrixElement(data, k, copy) for k in range(one.rows)])
-    changes = (
-        dict(zip(one, column, strict=True)) if isinstance(one, sp.MatrixBase) else {one: column}
-    )
-    log_pdf = sp.Sum(single.log_pdf.xreplace(changes), (copy, 0, count - 1))
-    return {
-        "log_pdf": log_pdf,
-        "data": data,
-        "single": single,
-        "repeats": count,
-        "support": single.support,
-    }
-
-
-def _gaussian(mean: Any, cov: Any, variance: Any, circular: bool, columns: Any) -> dict[str, Any]:
-    rows, entry = mean.rows, entry_of(mean)
-    name = "y" if "x" in map(str, named_symbols(mean, cov)) else "x"
-    data = (complex_matrix if circular else sp.MatrixSymbol)(name, rows, columns)
-    half, unit = (sp.S.One, sp.pi) if circular else (sp.S.Half, 2 * sp.pi)
-    spread = mean if mean.cols == columns else sp.MatMul(mean, sp.OneMatrix(1, columns))
-    residual = data if entry == 0 else sp.MatAdd(data, -spread)
-    left = sp.Adjoint(residual) if circular else sp.Transpose(residual)
-    if variance is None:
-        misfit = sp.Trace(sp.MatMul(left, sp.Inverse(cov), residual))
-        volume = rows * sp.log(unit) + sp.log(sp.Determinant(cov))
-    else:
-        cov, volume = variance * sp.Identity(rows), rows * sp.log(unit * variance)
-        misfit = sp.Trace(sp.MatMul(left, residual)) / variance
-        if entry is not None and columns == 1 and not isinstance(mean, sp.MatrixBase):
-            error = MatrixElement(data, INDEX, 0) - entry
-            square = error * sp.conjugate(error, evaluate=False) if circular else error**2
-            misfit = sp.Sum(square, (INDEX, 0, rows - 1)) / variance
-    return {
-        "log_pdf": -half * columns * volume - half * misfit,
-        "data": data,
-        "mean": mean,
-        "cov": cov,
-        "variance": variance,
-        "complex": circular,
-    }

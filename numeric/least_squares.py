@@ -1,0 +1,56 @@
+"""The parameters in which a Gaussian's mean is affine, by linear algebra."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from postselect.numeric.arrays import Array
+
+
+def least_squares(numeric: Any, root: Array | None) -> Callable[[Array], tuple[Array, Array]]:
+    """The ML estimator of a linear Gaussian model, whose covariance has Cholesky factor `root`."""
+    d, model = numeric.dimension, numeric.model
+    offset = numeric.mean(np.zeros(d))
+    solver, is_identified = None, True
+    if model.mean != model.params or model.complex:
+        design = numeric.mean(np.eye(d)) - offset
+        white = (design if root is None else np.linalg.solve(root, design)).reshape(d, -1)
+        flat = _stacked(white, numeric)
+        lengths = np.maximum(np.linalg.norm(flat, axis=1), 1e-300)
+        solver = np.linalg.pinv(flat / lengths[:, None], rtol=None) / lengths
+        is_identified = round(np.sum(flat.T * solver)) == d
+        if model.complex:
+            solver = solver[: offset.size] - 1j * solver[offset.size :]
+        if root is not None:
+            solver = np.linalg.solve(root.T, solver.reshape(len(root), -1)).reshape(-1, d)
+
+    def estimate(x: Array) -> tuple[Array, Array]:
+        x = x.reshape(len(x), *offset.shape, numeric.size // offset.size)
+        residual = ((x.mean(axis=3) if x.shape[3] > 1 else x[..., 0]) - offset).reshape(
+            -1, offset.size
+        )
+        theta = residual if solver is None else np.real(residual @ solver)
+        return theta, numeric.admits(theta) & is_identified
+
+    return estimate
+
+
+def _stacked(array: Array, numeric: Any) -> Array:
+    """A complex model's vectors as real ones of twice the length."""
+    return np.concatenate([array.real, array.imag], axis=-1) if numeric.model.complex else array
+
+
+def project(numeric: Any, blocks: Any, x: Array, points: Array) -> Array:
+    """Fit the linear `blocks` of `points` (b, g, d) in place; return −RSS, but for a constant."""
+    linear = np.flatnonzero(numeric.spread(dict.fromkeys(blocks, 1), 0))
+    corners = np.repeat(points[0][:, None], len(linear) + 1, axis=1)
+    corners[..., linear] = np.eye(len(linear) + 1, len(linear), -1)
+    means = numeric.mean(corners)[..., 0]
+    x, means = _stacked(x, numeric), _stacked(means, numeric)
+    means = np.where(np.abs(means) < 1e100, means, 0)
+    offset, design = means[:, 0], means[:, 1:] - means[:, :1]
+    overlap = np.tensordot(x, design, (1, 2)) - np.einsum("gln,gn->gl", design, offset)
+    fitted = np.einsum("bgl,glm->bgm", overlap, np.linalg.pinv(design @ design.mT, 1e-12))
+    points[..., linear] = fitted
+    return np.sum(fitted * overlap, axis=-1) + 2 * x @ offset.T - np.sum(offset**2, axis=1)
