@@ -52,6 +52,7 @@ FUNCTIONS: dict[Any, tuple[str, Any]] = {
 _HELPERS: dict[str, Any] = {
     "sqrt": mp.sqrt,
     "log1p": mp.log1p,
+    "expm1": mp.expm1,
     "logaddexp": lambda a, b: max(a, b) + mp.log1p(mp.exp(-abs(a - b)) if a != b else 1),
     "log_erfc": lambda x: mp.log(mp.erfc(x)),
     "gammaln": lambda x: mp.re(mp.loggamma(x)),
@@ -156,7 +157,7 @@ class _Exact(ast.NodeTransformer):
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
         self.generic_visit(node)
-        name = {ast.Div: "divide", ast.Pow: "power"}.get(type(node.op))  # type: ignore[arg-type]
+        name = {ast.Div: "divide", ast.Pow: "power"}.get(type(node.op))
         return ast.Call(ast.Name(name, ast.Load()), [node.left, node.right], []) if name else node
 
 

@@ -124,4 +124,6 @@ def _literal(number: Any) -> str:
         return f"number({float(number)!r})"
     if q == 1 and abs(p) < 2**31:
         return str(p) if p >= 0 else f"({p})"
+    if abs(p) > q * 2**1000:
+        return f"(number(2) ** 1000 * {_literal(p / q / 2**1000)})"
     return f"({p} / {q})"

@@ -16,12 +16,13 @@ from postselect.symbolic.trees import (
 
 class LogCode(Lines):
     def _log(self, expr: Any) -> str:
+        constant, rest = expr.as_coeff_Add()
+        near_one = constant == 1 and not is_complex(rest) and not _in_erf(expr)[1]
+        if near_one and (rest.could_extract_minus_sign() or not is_wild(rest)):
+            return self.call("log1p", rest)
         if any(is_wild(f) or f.is_Pow and not f.exp.is_Number for f in sp.Mul.make_args(expr)):
             sign, size = self._polar(expr)
             return size if sign == "1" else f"{size} + log({sign})"
-        constant, rest = expr.as_coeff_Add()
-        if constant == 1 and not is_complex(rest):
-            return self.call("log1p", rest)
         return self.call("log", expr)
 
     def _polar(self, expr: Any) -> tuple[str, str]:
@@ -32,7 +33,7 @@ class LogCode(Lines):
             return sign, self.let(" + ".join(sizes))
         if expr.is_Pow and not is_complex(expr.exp):
             (sign, size), power = self._polar(expr.base), self.value(expr.exp)
-            sign = sign if sign == "1" else self.let(f"{sign} ** {power}")
+            sign = sign if sign == "1" else self.let(f"number({sign}) ** {power}")
             return sign, self.let(f"{power} * {size}")
         if isinstance(expr, sp.exp):
             return self.call("phase", expr.exp), self.call("real", expr.exp)
@@ -60,6 +61,12 @@ class LogCode(Lines):
             size = self.value(NormalLogInterval(*ends))
             sign = self.call("sign", weight * (a - b))
             return sign, self.let(f"{size} + {self.call('log', 2 * abs(weight))}")
+        if not weights and not all(map(_is_positive, expr.args)):
+            signs, sizes = zip(*map(self._polar, expr.args), strict=True)
+            peak = reduce(lambda a, b: self.call("maximum", a, b), sizes, "-1e300")
+            scaled = (f"{a} * exp({b} - {peak})" for a, b in zip(signs, sizes, strict=True))
+            total = self.let(self._fold(" + ", list(scaled)))
+            return self.call("sign", total), self.let(f"log(absolute({total})) + {peak}")
         sign, parts = "1", expr.args
         if weights:
             sign = "1" if constant > 0 else "(-1)"
@@ -67,8 +74,8 @@ class LogCode(Lines):
                 abs(weight) * sp.erfc(-z * sp.sign(weight * constant), evaluate=False)
                 for z, weight in weights.items()
             ]
-        sizes = (self.call("real_only", self.let(self._log(part))) for part in parts)
-        return sign, reduce(lambda a, b: self.call("logaddexp", a, b), sizes)
+        logs = (self.call("real_only", self.let(self._log(part))) for part in parts)
+        return sign, reduce(lambda a, b: self.call("logaddexp", a, b), logs)
 
     def _polar_function(self, expr: Any) -> tuple[str, str]:
         if isinstance(expr, sp.Sum):
@@ -82,6 +89,9 @@ class LogCode(Lines):
         if isinstance(expr, sp.besseli):
             scaled = self.call("ive", expr.order, x)
             return self.call("sign", scaled), self.let(f"log(absolute({scaled})) + absolute({x})")
+        if isinstance(expr, sp.sinh):
+            size = self.call("absolute", x)
+            return self.call("sign", x), self.let(f"{size} + log(-expm1(-2 * {size}) / 2)")
         if isinstance(expr, sp.cosh):
             return "1", self.let(f"logaddexp({x}, -{x}) - log(2)")
         return self.call("gammasgn", x), self.call("gammaln", x)
@@ -117,8 +127,8 @@ def is_wild(expr: Any) -> bool:
         return is_wild(expr.args[0])
     if is_complex(expr):
         return False
-    if expr.is_Add or isinstance(expr, sp.Sum):
-        parts = expr.args if expr.is_Add else [expr.function]
-        growing = any(is_wild(factor) for part in parts for factor in sp.Mul.make_args(part))
-        return growing and all(map(_is_positive, parts)) or expr.is_Add and bool(_in_erf(expr)[1])
-    return isinstance(expr, sp.exp | sp.erfc | sp.gamma | sp.factorial | sp.besseli | sp.cosh)
+    if expr.is_Add or expr.is_Mul:
+        return any(map(is_wild, expr.args)) or bool(_in_erf(expr)[1])
+    if isinstance(expr, sp.Sum):
+        return is_wild(expr.function) and _is_positive(expr.function)
+    return isinstance(expr, (sp.exp, sp.erfc, sp.gamma, sp.factorial, sp.besseli, sp.cosh, sp.sinh))

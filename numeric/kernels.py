@@ -42,7 +42,7 @@ def axes(value: Any, count: int, name: str) -> Any:
 
 def length(vectors: list[Any], name: str, strict: bool) -> int:
     """The common length of vectors, some of which may be (n, 1) columns."""
-    shapes = [vector.shape or (1,) for vector in vectors]
+    shapes: list[Any] = [vector.shape or (1,) for vector in vectors]
     plain = [shape[-1] for shape in shapes if shape[-1] != 1 or len(shape) == 1]
     if not plain and strict and any(shape[-2] != 1 for shape in shapes):
         raise InputError(

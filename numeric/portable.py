@@ -26,6 +26,7 @@ def log_sub_exp(a: Any, b: Any) -> Any:
 def normal_loginterval(a: Any, b: Any) -> Any:
     a, b = np.where(a + b > 0, -b, a), np.where(a + b > 0, -a, b)
     central = np.log((special.erf(b / np.sqrt(2)) - special.erf(a / np.sqrt(2))) / 2)
+    central = np.where(b > 1, np.log1p(-special.ndtr(a) - special.ndtr(-b)), central)
     return np.where(b > -1, central, log_sub_exp(special.log_ndtr(b), special.log_ndtr(a)))
 
 

@@ -56,8 +56,8 @@ def program(args: tuple[Any, ...], exprs: tuple[Any, ...]) -> Program:
     values = _bind(code, dict(zip(args, parameters, strict=True)), nodes(sp.Tuple(*exprs)))
     results = []
     for expr in exprs:
-        value, sizes = code.value(expr), shape(expr) if is_matrix(expr) else ()
-        if sizes[1:] == (1,):
+        value, sizes = code.value(expr), list(shape(expr)) if is_matrix(expr) else []
+        if sizes[1:] == [1]:
             value, sizes = f"{value}[..., 0]", sizes[:1]
         tail = "".join(f"{code.whole(n)}, " for n in sizes)
         results.append(f"result({value}, batch + ({tail}))" if tail else f"result({value}, batch)")
@@ -150,15 +150,11 @@ def _infer_sizes(
         declared.append((n, f"length([{names}], {label(alike[0])!r}, strict)"))
     for n, actual in sorted(declared, key=lambda pair: not pair[0].is_Symbol):
         _solve_for_size(code, n, actual)
-    # An IndexedBase with no shape is as long as the sums over it, if nothing else says how long.
-    ranges = sorted(_ranges(parts), key=str)
-    loose = [(n, base, k) for n, base, k in ranges if base in args and shapes[base][k] is None]
-    loose = [row for row in loose if not all(_is_known(code, s) for s in free(row[0]))]
-    for n, base, k in loose:
-        _solve_for_size(code, n, f"{args[base]}.shape[{k}]")
-        shapes[base] = tuple(
-            n if axis == k % len(shapes[base]) else m for axis, m in enumerate(shapes[base])
-        )
+    # An IndexedBase with no shape has length n if sums reach its entry n − 1, unless n is given.
+    for (base, k), n in sorted(_reaches(parts).items(), key=str):
+        if base in args and shapes[base][k] is None and n.is_Symbol and n not in code.names:
+            _solve_for_size(code, n, f"{args[base]}.shape[{k - len(shapes[base])}]")
+            shapes[base] = (*shapes[base][:k], n, *shapes[base][k + 1 :])
 
 
 def _solve_for_size(code: Code, n: Any, actual: str) -> None:
@@ -173,22 +169,22 @@ def _solve_for_size(code: Code, n: Any, actual: str) -> None:
         code.integers[unknown[0]] = code.let(actual)
 
 
-def _ranges(parts: frozenset[Any]) -> set[tuple[Any, Any, int]]:
-    """(n, base, axis) wherever an index runs over 0..n−1 on an axis of an IndexedBase."""
-    found = set()
+def _reaches(parts: frozenset[Any]) -> dict[tuple[Any, int], Any]:
+    """For each axis of each IndexedBase, the length that the sums over it call for."""
+    found: dict[tuple[Any, int], Any] = {}
     for part in parts:
         if isinstance(part, SERIES):
-            body, variable, low, high = nested(part)
-            running = {variable - low: high - low + 1}
+            body, variable, _, high = nested(part)
+            last = {variable: high}
         elif isinstance(part, sp.FunctionMatrix):
-            body, running = (
-                part.lamda.expr,
-                dict(zip(part.lamda.variables, shape(part), strict=True)),
-            )
+            variables, body = part.lamda.args
+            last = {k: n - 1 for k, n in zip(variables, shape(part), strict=True)}
         else:
             continue
-        for entry in nodes(body):
-            if isinstance(entry, sp.Indexed):
-                where = enumerate(entry.indices, -entry.rank)
-                found |= {(running[k], entry.base, axis) for axis, k in where if k in running}
+        for entry in (node for node in nodes(body) if isinstance(node, sp.Indexed)):
+            for axis, k in enumerate(entry.indices):
+                offset, variable = k.as_coeff_Add()
+                if variable in last:
+                    n, key = last[variable] + offset + 1, (entry.base, axis)
+                    found[key] = sp.Max(n, found.get(key, n))
     return found

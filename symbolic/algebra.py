@@ -59,7 +59,7 @@ def times(*factors: Any) -> Any:
     # exp(−a)·(exp(a + b) + c) would be ∞·0 where exp(b) + c·exp(−a) is finite.
     factors = sp.Mul.make_args(result)
     scale = next((factor for factor in factors if isinstance(factor, sp.exp)), None)
-    opposite = {-part for part in _exponents(scale)} if scale else None
+    opposite = {-part for part in _exponents(scale)} if scale else set()
     for factor in factors if opposite else ():
         if factor.is_Add and opposite & _exponents(factor):
             rest = (other for other in factors if other not in (factor, scale))
@@ -131,7 +131,9 @@ def add(matrices: Iterable[Any]) -> Any:
     written = [c for c in collected if len(c) == 1 and isinstance(c[0], Explicit)]
     if len(written) > 1:
         scaled = [_scaled_entries(collected.pop(chain), chain[0]) for chain in written]
-        total = explicit(*size, (sp.Add(*entries) for entries in zip(*scaled, strict=True)))
+        total = explicit(
+            size[0], size[1], (sp.Add(*entries) for entries in zip(*scaled, strict=True))
+        )
         collected[(total,)] = ZERO if _is_zero(total) else ONE
     chains = [chain for chain, scalar in collected.items() if scalar != 0]
     minus = {chain: collected[chain].could_extract_minus_sign() for chain in chains}
@@ -156,7 +158,8 @@ def _is_zero(factor: Any) -> bool:
 @remembered
 def product(*items: Any) -> Any:
     """The product of scalars and at least one matrix."""
-    scalars, factors = [], []
+    scalars: list[Any] = []
+    factors: list[Any] = []
     size = None
     for item in items:
         if not is_matrix(item):

@@ -133,16 +133,15 @@ def _variable(item: Any) -> tuple[Variable, tuple[Any, Any] | None]:
     """The number that `item` stands for, and the open indices if it is an array."""
     symbol = _symbol_of(item)
     kind = structure.is_complex(symbol)
-    if item != symbol or item.is_Symbol and not isinstance(item, sp.IndexedBase):
-        sizes = symbol.shape or [None] * len(item.args) if item != symbol else ()
-        where = zip(item.args[1:], sizes, strict=False)
-        return Variable(
-            symbol, tuple(k + n if n and k.is_negative else k for k, n in where), kind
-        ), None
+    if isinstance(item, sp.Symbol):
+        return Variable(symbol, (), kind), None
+    if item != symbol:
+        places = zip(item.args[1:], symbol.shape or [0] * len(item.args), strict=False)
+        return Variable(symbol, tuple(k + n if k.is_negative else k for k, n in places), kind), None
     if not symbol.shape or len(symbol.shape) > 2:
         raise InputError(f"give the IndexedBase {symbol} a shape, with one or two sizes")
     where = tuple(map(index, symbol.shape))
-    return Variable(symbol, where, kind), (*where, ZERO)[:2]
+    return Variable(symbol, where, kind), (where[0], where[1] if where[1:] else ZERO)
 
 
 def _stack(blocks: list[list[Any]]) -> Any:

@@ -124,7 +124,7 @@ def d(expr: Any, v: Variable) -> Any:
             return slope
         return _total([slope, _chain(expr * sp.log(base), d(power, v), v)], v)
     if isinstance(expr, MatrixElement):
-        return d_entry(*expr.args, v)
+        return d_entry(expr.parent, expr.i, expr.j, v)
     if isinstance(expr, sp.Trace):
         k = index(shape(expr.arg)[0])
         return _total([contract(d_entry(expr.arg, k, k, v), k)], v)
@@ -136,10 +136,10 @@ def d(expr: Any, v: Variable) -> Any:
         body, k = _opened(expr, v)
         return _total([contract(d(body, v), k)], v)
     if isinstance(expr, sp.Piecewise):
-        slopes = [(_by_indices(d(value, v), v), where) for value, where in expr.args]
-        keys = {key for slope, _ in slopes for key in slope}
+        pieces = [(_by_indices(d(value, v), v), where) for value, where in expr.args]
+        keys = {key for slope, _ in pieces for key in slope}
         return sp.Add(
-            *(key * sp.Piecewise(*((s.get(key, 0), w) for s, w in slopes)) for key in keys)
+            *(key * sp.Piecewise(*((s.get(key, 0), w) for s, w in pieces)) for key in keys)
         )
     if isinstance(expr, NOT_ANALYTIC):
         return _d_not_analytic(expr, v)

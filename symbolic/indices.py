@@ -67,10 +67,12 @@ def element(matrix: Any, i: Any, j: Any) -> Any:
         return scalar * delta(rows, i, j)
     if scalar != 1:
         return times(scalar, element(joined(chain), i, j))
-    if rows == 1 or isinstance(matrix, sp.Transpose):
-        flipped = transpose(matrix)
-        if rows != 1 or shape(flipped)[0] != 1:
-            return element(flipped, j, i)
+    if (
+        isinstance(matrix, sp.Transpose)
+        or rows == 1
+        and not isinstance(transpose(matrix), sp.Transpose)
+    ):
+        return element(transpose(matrix), j, i)
     for k in range(1, len(chain)):
         if shape(chain[k])[0] == 1:
             return times(element(joined(chain[:k]), i, ZERO), element(joined(chain[k:]), ZERO, j))

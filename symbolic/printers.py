@@ -120,6 +120,9 @@ class _Layout:
 
     _print_MatAdd = _print_Add
 
+    def _cell(self, expr: Any) -> str:
+        return self._print(expr[0] if isinstance(expr, Explicit) and len(expr) == 1 else expr)
+
     def _term(self, expr: Any) -> str:
         return self._form("group", expr) if isinstance(expr, sp.Add) else self._print(expr)
 
@@ -131,7 +134,9 @@ class _Layout:
     def _scaled(self, scalar: Any, matrices: str) -> str:
         if scalar == 1:
             return matrices
-        loose = scalar.is_Add or isinstance(sp.Mul.make_args(scalar)[-1], sp.Sum | sp.Product)
+        factors = sp.Mul.make_args(scalar)
+        ends_open = isinstance(factors[-1], sp.Sum | sp.Product) or self._is_quadratic(scalar)
+        loose = scalar.is_Add or ends_open
         return f"{self._form('group', scalar) if loose else self._print(scalar)} {matrices}"
 
     def _print_Transpose(self, expr: Any) -> str:
@@ -227,8 +232,10 @@ class Latex(_Layout, LatexPrinter):
             scripts,
         )
 
-    def _hprint_Function(self, name: str) -> str:
-        return super()._hprint_Function(name) if _is_safe(name) else self._name(name)
+    def _print_AppliedUndef(self, expr: Any, exp: str | None = None) -> str:
+        name = self._name(expr.name)
+        name = name if exp is None else f"{{{name}}}^{{{exp}}}"
+        return name + self._form("group", ", ".join(map(self._print, expr.args)))
 
     def _print_Identity(self, expr: Any) -> str:
         return r"\mathbf{I}"
@@ -246,7 +253,7 @@ class Latex(_Layout, LatexPrinter):
     def _print_MatrixBase(self, expr: Any) -> str:
         if expr.shape == (1, 1):
             return self._term(expr[0])
-        rows = r" \\ ".join(" & ".join(map(self._print, row)) for row in expr.tolist())
+        rows = r" \\[3pt] ".join(" & ".join(map(self._cell, row)) for row in expr.tolist())
         return rf"\left[\begin{{array}}{{{'c' * max(expr.cols, 1)}}}{rows}\end{{array}}\right]"
 
     def _print_BlockMatrix(self, expr: Any) -> str:
@@ -290,7 +297,7 @@ class Text(_Layout, StrPrinter):
         if isinstance(expr, sp.MatrixBase):
             if expr.shape == (1, 1):
                 return self._term(expr[0])
-            return "[" + "; ".join(", ".join(map(self._print, row)) for row in expr.tolist()) + "]"
+            return "[" + "; ".join(", ".join(map(self._cell, row)) for row in expr.tolist()) + "]"
         return StrPrinter._print(self, expr, **settings)
 
     def _print_Symbol(self, expr: Any) -> str:

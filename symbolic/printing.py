@@ -105,7 +105,8 @@ def _aligned(name: str, expr: Any) -> list[str]:
             cells = [(i, j) for i in range(grid.rows) for j in range(grid.cols)]
             where = [f"{i + 1}" + f",{j + 1}" * (grid.cols > 1) for i, j in cells]
             names = [rf"\left[{name}\right]_{{{place}}}" for place in where]
-            rows, seen = [], {}
+            rows: list[str] = []
+            seen: dict[Any, str] = {}
             for label, entry in zip(names, children(expr), strict=True):
                 repeated = entry in seen and width(latex(entry)) > _LINE_WIDTH / 3
                 rows += [f"{label} &= {seen[entry]}"] if repeated else _aligned(label, entry)

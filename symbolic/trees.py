@@ -80,7 +80,7 @@ def with_children(node: Any, parts: Iterable[Any]) -> Any:
     if parts == children(node):
         return node
     if isinstance(node, Explicit):
-        return explicit(*node.shape, parts)
+        return explicit(node.rows, node.cols, parts)
     if isinstance(node, sp.BlockMatrix):
         width = node.blockshape[1]
         return sp.BlockMatrix([list(parts[k : k + width]) for k in range(0, len(parts), width)])

@@ -25,6 +25,8 @@ def evaluate(e, at):
         return int(e) if e.is_Integer else mp.mpmathify(e.evalf(80))
     if isinstance(e, sp.MatrixBase):
         return np.array([[evaluate(x, at) * mp.mpf(1) for x in row] for row in e.tolist()])
+    if isinstance(e, sp.BlockMatrix):
+        return np.block([[evaluate(block, at) for block in row] for row in e.blocks.tolist()])
     if isinstance(e, sp.Sum):
         body, *inner, (k, low, high) = e.args
         body = sp.Sum(body, *inner) if inner else body
@@ -80,7 +82,7 @@ class Composer:
         n, m = self.n, self.m
         make = ps.complex_matrix if complex else sp.MatrixSymbol
         self.t, self.X = make("t", m, 1), make("X", n, m)
-        shapes = {"x": (n, 1), "C": (n, n), "D": (m, m)}
+        shapes = {"x": (n, 1), "row": (1, m), "one": (1, 1), "C": (n, n), "D": (m, m)}
         self.matrices = [self.t, self.X, *(make(name, *shape) for name, shape in shapes.items())]
         self.matrices.append(ps.hermitian("S", m) if complex else ps.symmetric("S", m))
         self.matrices.append(real_matrix("H", n, m))
@@ -97,9 +99,11 @@ class Composer:
     def leaf(self, r, c):
         found = [A for A in self.matrices if A.shape == (r, c)]
         found += [self.flip(A) for A in self.matrices if A.shape == (c, r)]
+        if self.random.random() < 0.05:
+            return sp.BlockMatrix([[self.random.choice(found)]])
         if r.is_Integer and c.is_Integer and self.random.random() < 0.15:
             return sp.ImmutableMatrix(r, c, lambda *_: self.scalar(0))
-        return self.random.choice(found) if found else sp.MatMul(self.flip(self.t), self.t)
+        return self.random.choice(found)
 
     def matrix(self, r, c, depth):
         if depth <= 0:
