@@ -59,16 +59,12 @@ def lasso(y: Array, steps: Array, X: Array, penalty: float, signs: Array) -> Off
     others = X[:, ~active]
     across = others - Q @ (Q.T @ others)
     correlations = y @ across + (Q @ pull) @ others
-    drift = steps @ across
-    # A column that repeats an active one sits on its bound for good; rounding must not move it.
-    sizes = np.outer(np.linalg.norm(steps, axis=1), np.linalg.norm(others, axis=0))
-    drift[np.abs(drift) < 1e-13 * sizes] = 0
     return intersection(
         affine(
             np.maximum(signs[active] * coefficients, 0),
             signs[active] * np.linalg.solve(R, (steps @ Q).T).T,
         ),
-        _within(correlations.clip(-penalty, penalty), drift, penalty),
+        _within(correlations.clip(-penalty, penalty), steps @ across, penalty),
     )
 
 

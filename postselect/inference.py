@@ -7,7 +7,6 @@ import numpy as np
 
 from postselect.numeric import lines, targets
 from postselect.numeric.arrays import Array, as_array, positive_number
-from postselect.numeric.frames import orthonormalise
 from postselect.numeric.inference import Inference, Targets, summarise
 from postselect.numeric.stated_targets import stated_targets
 from postselect.symbolic.errors import InputError
@@ -40,15 +39,14 @@ def _targets(problem: Any, k: Any, x: Array, contrasts: Array | None) -> Targets
         case "subspace_detection":
             return targets.subspace(solver.frame, float(problem.threshold), k, x, contrasts)
         case "order_selection":
-            Q, R = orthonormalise(problem.X, "X")
-            return targets.order(Q, R, float(problem.penalty), sigma, k, x, contrasts)
+            return targets.order(solver.Q, solver.R, float(problem.penalty), sigma, k, x, contrasts)
         case "thresholding":
             return targets.thresholding(float(problem.threshold) * sigma, sigma, k, x, contrasts)
         case "winner":
             return targets.winner(sigma, k, x, contrasts)
         case "lasso":
             signs = k.astype(int) if "always" in problem.settings else solver.signs(x[None])[0]
-            return targets.lasso(problem.X, float(problem.penalty), sigma, signs, x, contrasts)
+            return targets.lasso(solver.X, float(problem.penalty), sigma, signs, x, contrasts)
         case "lepski":
             allowed = problem.constant * problem.thresholds
             return targets.lepski(problem.cov, allowed, k, x, contrasts)

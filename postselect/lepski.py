@@ -159,7 +159,12 @@ def problem(cov: Any, thresholds: Any, constant: float = 4.0) -> "Problem":
         positive_definite("C", size),
         *(sp.MatrixSymbol(n, size, 1) for n in ("theta", "varphi")),
     )
-    rule = Rule(partial(first_passing, allowed=constant * s), outer_edge=True)
+    rule = Rule(
+        partial(first_passing, allowed=constant * s),
+        # Means far apart make any candidate but the finest as unlikely as one likes.
+        log_minimum=lambda k: -sp.oo if k < J - 1 else None,
+        outer_edge=True,
+    )
     candidates = [Candidate(Model.gaussian(theta, C, theta), theta)] * J
     spine = Spine(candidates, rule if J > 1 else always(0), Model.gaussian(phi, C, phi), {C: cov})
     return Problem.from_solver(spine, "lepski", {"cov": cov, "thresholds": s, "constant": constant})

@@ -56,8 +56,12 @@ def command(name: str, file: str, **options: Any) -> None:
         settings["sigma"] = _sigma(name, x, X, sources)
     problem = build(name, len(x), X, settings)
 
-    contrasts = options["contrasts"] and sources.table(options["contrasts"]).matrix()[0]
-    bias_bounds = sources.vector(options["bias_bounds"], "bias_bound" if name == "lepski" else "")
+    contrasts = None
+    if options["contrasts"]:
+        contrasts = sources.table(options["contrasts"]).matrix()[0]
+        contrasts = contrasts.T if contrasts.shape == (len(x), 1) else contrasts
+    per_candidate = name == "lepski" and contrasts is None
+    bias_bounds = sources.vector(options["bias_bounds"], "bias_bound" if per_candidate else "")
     result = problem.infer(x, options["level"], contrasts, bias_bounds)
     k = result.selected
     of_columns = name in ("order_selection", "lasso") or (name == "subspace_detection" and not k)
@@ -80,23 +84,25 @@ def command(name: str, file: str, **options: Any) -> None:
         if contrasts is None:
             values = fit.theta if of_columns else np.atleast_1d(fit.phi[part])
         else:
-            values = np.reshape(contrasts, (-1, len(x))) @ fit.phi
+            values = contrasts @ fit.phi
         table[estimator] = np.r_[values.real, values.imag][: len(result.targets)]
-        if fit.phi_se is not None:
-            sources.notes.append(
-                f"{estimator.upper()} is sampled: the standard errors of the fitted mean are at "
-                f"most {fit.phi_se.max():.2g}"
-            )
+        if fit.phi_se is not None and result.targets:
+            errors = np.abs(contrasts) @ fit.phi_se if contrasts is not None else fit.theta_se
+            note = f"{estimator.upper()} is sampled, with standard errors up to"
+            sources.notes.append(f"{note} {errors.max():.2g}")
     table |= _intervals(result)
     notes = [*sources.notes, *filter(None, [result.note])]
-    record = {"problem": name, "observations": len(x), "sigma": settings["sigma"]}
+    record = {
+        "problem": name,
+        "observations": len(x),
+        "design": columns,
+        "sigma": settings["sigma"],
+    }
     record |= {"approximate": options["estimate_sigma"], "selected_names": chosen, "notes": notes}
     record |= {estimator: table[estimator] for estimator in options["estimator"]}
     rows = [[*table], *zip(*(np.asarray(c).tolist() for c in table.values()), strict=True)]
     deliver(
-        lambda: "\n".join(
-            [*_summary(name, len(x), settings, result, chosen), "", table_text(rows)]
-        ),
+        lambda: "\n".join([*_summary(record, result), "", table_text(rows)]),
         rows,
         lambda: to_json(record | result.to_dict()),
         result.plot,
@@ -113,8 +119,10 @@ def _design(name: str, size: int, sources: Any) -> tuple[Any, list[str]]:
         if same and set(table.chosen or table.others([])) & set(main.chosen or ()):
             raise InputError("--design includes the observations; name the other columns")
         read = table.matrix()
-    elif main.chosen and len(main.chosen) == 1 and main.spare(main.chosen):
-        read = main.matrix(main.others(main.chosen))
+    elif main.chosen and len(main.chosen) == 1:
+        # Row names are no variable for a polynomial, which then runs over the row number.
+        taken = main.chosen + (main.words if sources.options["degree"] is not None else [])
+        read = main.matrix(main.others(taken)) if main.spare(taken) else None
     X, names = design_matrix(name, size, read, sources.options)
     if not names:
         sources.notes.append("there is no design, so this is the energy detector")
@@ -161,15 +169,18 @@ def _intervals(result: Any) -> dict[str, Any]:
     return found
 
 
-def _summary(
-    name: str, size: int, settings: dict[str, Any], result: Any, chosen: list[str]
-) -> list[str]:
-    listing = printable(", ".join(chosen[:12]) + ", ..." * (len(chosen) > 12)) or "nothing"
+def _summary(record: dict[str, Any], result: Any) -> list[str]:
+    def listing(names: list[str]) -> str:
+        return printable(", ".join(names[:12]) + ", ..." * (len(names) > 12)) or "nothing"
+
+    name, selected = record["problem"], listing(record["selected_names"])
     if name == "subspace_detection":
-        listing = ["the subspace model (0)", "the unstructured model (1)"][result.selected]
-    noise = "" if name == "lepski" else f", σ = {settings['sigma']:.6g}"
+        selected = ["the subspace model (0)", "the unstructured model (1)"][result.selected]
+    noise = "" if name == "lepski" else f", σ = {record['sigma']:.6g}"
     return [
-        f"{name} on {size:,} observations{noise}. Selected: {listing}.",
+        f"{name} on {record['observations']:,} observations{noise}",
+        *([f"Design: {listing(record['design'])}"] if record["design"] else []),
+        f"Selected: {selected}",
         f"The median and the {100 * result.level:g}% limits allow for the selection; "
         "estimate and naive_* ignore it.",
     ]

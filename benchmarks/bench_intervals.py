@@ -1,0 +1,41 @@
+"""Intervals after selection, beside lassoinf, whose answers are good to about four digits."""
+
+import warnings
+
+import numpy as np
+from lassoinf import LassoInference
+from lassoinf.bivariate_normal import TruncBivariateNormal
+from sklearn.datasets import load_diabetes
+from sklearn.linear_model import Lasso
+from timing import Row, best_time
+
+import postselect as ps
+
+
+def rows():
+    y, winner = np.arange(5.0), ps.winner(5)
+
+    def their_winner():
+        law = TruncBivariateNormal(a_coeff=1, b_coeff=1, L=3, U=np.inf, sig_omega=0, sig_x=1)
+        return law.equal_tailed_interval(4.0, alpha=0.05)
+
+    assert np.allclose(winner.infer(y).interval[0], their_winner(), atol=1e-5)
+    times = best_time(lambda: winner.infer(y), 20), best_time(their_winner)
+    yield Row("One interval for the winner", "lassoinf", *times, goal=2)
+
+    X, y = load_diabetes(return_X_y=True)
+    y, Q, penalty = (y - y.mean()) / 54, X.T @ X, 2.0
+
+    def our_lasso():
+        return ps.lasso(X, penalty).infer(y).interval
+
+    def their_lasso():
+        b = Lasso(penalty / len(y), fit_intercept=False, tol=1e-10).fit(X, y).coef_
+        given = b, Q @ b - X.T @ y, Q, np.full(len(b), penalty), None, None, X.T @ y, Q
+        with warnings.catch_warnings(action="ignore"):  # It adds a little noise, and says so.
+            found = LassoInference(*given, scalar_noise=0).summary_
+        return found[["lower_conf", "upper_conf"]].to_numpy()
+
+    assert np.allclose(our_lasso(), their_lasso(), atol=0.05)
+    work = "The lasso on the diabetes data, fit and intervals"
+    yield Row(work, "lassoinf", best_time(our_lasso), best_time(their_lasso), goal=2)

@@ -1,0 +1,170 @@
+"""`postselect estimate`, `lepski` and `bounds` give the library's numbers, from files."""
+
+import csv
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from click.testing import CliRunner
+from scipy.io import savemat
+
+import postselect as ps
+from postselect.cli import main
+
+rng = np.random.default_rng(0)
+X = rng.normal(size=(12, 3))
+y = X @ [2, 1, 0] + 5 + 0.5 * rng.normal(size=12)
+ONE_X = np.c_[np.ones(12), X]
+COV = np.minimum.outer(*[np.array([0.01, 0.04, 0.16])] * 2)
+
+
+@pytest.fixture(autouse=True)
+def files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    frame = pd.DataFrame({"=a": X[:, 0], "[b]$\\x$": X[:, 1], "y": y, "c": X[:, 2]})
+    frame.to_csv("d.csv", index=False)
+    frame.to_csv("eu.csv", sep=";", decimal=",", encoding="utf-8-sig", lineterminator="\r\n")
+    savemat("d.mat", {"X": X, "y": y, "z": y + 1j * y[::-1]})
+    np.savetxt("cov.txt", COV)
+    Path("T.csv").write_text("h,estimate,sd,bias_bound\nwide,5,.1,6\nmid,1,.2,.5\nfine,1.2,.4,0\n")
+
+
+def run(line, code=0):
+    done = CliRunner().invoke(main, line.split(), catch_exceptions=False)
+    assert done.exit_code == code, done.output
+    return done
+
+
+def record(line):
+    return json.loads(run(line + " --json").stdout)
+
+
+@pytest.mark.parametrize(
+    ("line", "build"),
+    [
+        ("lasso d.csv:y --penalty 3 --intercept", lambda: ps.lasso(X - X.mean(0), 3, 0.5)),
+        ("lasso d.mat:y --design d.mat:X --penalty 3", lambda: ps.lasso(X, 3, 0.5)),
+        (
+            "order eu.csv --response y --penalty bic --intercept",
+            lambda: ps.order_selection(ONE_X, "bic", 0.5),
+        ),
+        (
+            "subspace d.csv:y --design c --threshold 9",
+            lambda: ps.subspace_detection(X[:, 2:], 9, 0.5),
+        ),
+        (
+            "subspace d.csv:y --intercept --threshold 99",
+            lambda: ps.subspace_detection(ONE_X, 99, 0.5),
+        ),
+        ("thresholding d.csv:y --threshold 10", lambda: ps.thresholding(12, 10, 0.5)),
+        ("winner d.mat:y", lambda: ps.winner(12, 0.5)),
+    ],
+)
+def test_estimate_matches_the_library(line, build):
+    found = record(f"estimate {line} --sigma 0.5 --level 0.9 --estimator msl")
+    wanted = build().infer(y, 0.9)
+    assert np.array(found["interval"]) == pytest.approx(wanted.interval)
+    assert found["msl"] == pytest.approx(wanted.estimate)
+    assert len(found["targets"]) == len(wanted.targets) and not found["approximate"]
+
+
+def test_complex_data():
+    found = record(
+        "estimate subspace d.mat:z --design d.mat:X --threshold 1e4 --sigma 2 --estimator psml"
+    )
+    wanted = ps.subspace_detection(X, 1e4, 2, complex=True).infer(y + 1j * y[::-1])
+    assert np.array(found["interval"]) == pytest.approx(wanted.interval)
+    assert found["targets"][3] == "Im 1" and found["psml"] == pytest.approx(wanted.estimate)
+
+
+def test_estimated_sigma_is_called_approximate():
+    line = "estimate lasso d.csv:y --penalty 3 --intercept --estimate-sigma"
+    assert record(line)["sigma"] == pytest.approx(np.sqrt(np.linalg.lstsq(ONE_X, y)[1][0] / 8))
+    assert "approximate" in run(line).stdout and "approximate" in run(line + " --csv").stderr
+
+
+def test_names_stay_text():
+    line = "estimate lasso d.csv:y --penalty 3 --intercept --sigma 1"
+    assert "[b]$\\x$" in run(line + " --out r.csv --plot r.svg").stdout
+    rows = list(csv.reader(Path("r.csv").read_text().splitlines()))
+    assert [row[0] for row in rows[:3]] == ["target", "'=a", "[b]$\\x$"]
+
+
+def test_a_failed_run_leaves_earlier_files_whole():
+    Path("r.json").write_text("earlier")
+    run("estimate winner d.csv:y --sigma 1 --out r.json --plot r.doc", 1)
+    assert Path("r.json").read_text() == "earlier" and not list(Path().glob(".r*"))
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("estimate winner d.csv:y", "--sigma"),
+        ("estimate winner d.csv --sigma 1", "several columns"),
+        ("estimate winner d.csv:y --estimate-sigma", "no residuals"),
+        ("estimate winner d.csv:y --sigma 1 --penalty 2", "does not apply"),
+        ("estimate lasso d.csv:y --sigma 1", "needs --penalty"),
+        (
+            "estimate lasso d.csv:y --sigma 1 --penalty 1 --design d.csv",
+            "includes the observations",
+        ),
+        ("estimate subspace d.mat:y --sigma 1 --threshold 1 --design cov.txt", "3 rows"),
+        ("estimate lepski T.csv", "--cov"),
+        ("lepski T.csv --thresholds 3,2,1", "decrease"),
+        ("lepski T.csv --sd spread", "no columns called 'spread'"),
+        ("bounds winner --phi 1,2 --sweep penalty --values 1,2", "no --penalty"),
+        ("bounds winner --phi 1,2 --sweep n --values 2,3", "2 rows"),
+        ("bounds winner --phi 1,2 --sweep sigma --values 1:2", "FIRST:LAST:COUNT"),
+    ],
+)
+def test_errors_are_one_line(line, message):
+    done = run(line, 1)
+    assert message in done.stderr and done.stderr.count("\n") == 1 and not done.stdout
+
+
+def test_lepski():
+    s = ps.lepski.thresholds([0.1, 0.2, 0.4], 0.05)
+    found = record("lepski T.csv --plot T.png")
+    assert (found["index"], found["name"], found["rejections"][0]["against"]) == (1, "mid", 1)
+    assert found["benchmark"]["guarantee"] == pytest.approx(6 * s[1])
+    assert record("lepski T.csv --thresholds 1,1,1")["index"] == 0
+    after = record("estimate lepski T.csv --cov cov.txt")
+    wanted = ps.lepski.problem(COV, s).infer([5, 1, 1.2])
+    assert np.array(after["theta_interval"]) == pytest.approx(wanted.interval + [-0.5, 0.5])
+
+
+def test_bounds_at_a_point_and_along_sweeps():
+    phi = np.array([1, 2, 0, -1.0])
+    line = "bounds subspace --phi 1,2,0,-1 --intercept --sigma 0.8 --estimator psml"
+
+    def wanted(phi, threshold):
+        problem = ps.subspace_detection(np.ones((len(phi), 1)), threshold, 0.8)
+        return pytest.approx(problem.bound(phi, "selective").trace)
+
+    assert record(f"{line} --threshold 4")["bound_selective"] == wanted(phi, 4)
+    rows = record(f"{line} --sweep threshold --values 1:9:3:log --plot s.png")["rows"]
+    assert [row["bound_selective"] for row in rows] == [wanted(phi, g) for g in (1, 3, 9)]
+    rows = record(f"{line} --threshold 4 --sweep N --values 3,4")["rows"]
+    assert [row["bound_selective"] for row in rows] == [wanted(phi[:3], 4), wanted(phi, 4)]
+    (row,) = record(f"{line} --threshold 4 --sweep snr --values 10")["rows"]
+    assert row["bound_selective"] == wanted(phi * np.sqrt(10 * 4 * 0.64 / 6), 4)
+
+
+@pytest.mark.parametrize(
+    ("line", "build", "phi"),
+    [
+        ("winner --phi 0.5 --n 3", lambda: ps.winner(3), [0.5] * 3),
+        ("thresholding --phi 0,2 --threshold 1.5", lambda: ps.thresholding(2, 1.5), [0, 2]),
+        (
+            "order --design d.mat:X --coefficients 1,.2,0 --penalty aic",
+            lambda: ps.order_selection(X, 2),
+            X @ [1, 0.2, 0],
+        ),
+    ],
+)
+def test_bounds_of_other_problems(line, build, phi):
+    assert record(f"bounds {line} --estimator msl")["mse_msl"] == pytest.approx(
+        build().risk(phi, "msl").trace
+    )
