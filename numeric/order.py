@@ -5,25 +5,31 @@ so the other directions outside those columns play no part.
 """
 
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 from scipy.linalg import solve_triangular
 
 from postselect.numeric.arrays import Array
-from postselect.numeric.newton import Jet
+from postselect.numeric.conditional import likelihood_at
+from postselect.numeric.fits import Fit
+from postselect.numeric.newton import Jet, maximise
 from postselect.numeric.order_walks import log_ahead, log_behind, under_noise
 from postselect.numeric.quantities import Lift
-from postselect.numeric.reduced import Reduced, refuse_digits
+from postselect.numeric.reduced import Reduced, blocks, refuse_digits
+from postselect.numeric.regions import Probability, corrected
 from postselect.numeric.results import Bound, Estimate, RegionBound
 from postselect.numeric.solver import Effort
+from postselect.numeric.spine import Spine
 from postselect.symbolic import subspace
 from postselect.symbolic.errors import InputError
 from postselect.symbolic.interpretations import Candidate
 from postselect.symbolic.rules import Rule, always
 
 MAX_EXACT_COLUMNS = 256
+ROUGH_STEP = 1e-4
+"""Newton's last step is still taken, so the error is about the square of this."""
 
 
 def best_order(z: Array, columns: int, penalty: float) -> Array:
@@ -33,7 +39,7 @@ def best_order(z: Array, columns: int, penalty: float) -> Array:
     return forgone.argmin(axis=1)
 
 
-def order_rule(columns: int, penalty: float) -> Rule:
+def order_rule(columns: int, penalty: float, rough: bool = False) -> Rule:
     select = partial(best_order, columns=columns, penalty=penalty)
     if not penalty:
         return replace(always(columns), select=select)
@@ -48,7 +54,7 @@ def order_rule(columns: int, penalty: float) -> Rule:
                 f"X has {columns} columns, past the limit of {MAX_EXACT_COLUMNS} for selection "
                 "probabilities; select, infer and MSL estimates need none"
             )
-        value, slope, bend = log_behind(delta[:, :k], penalty, derivatives)
+        value, slope, bend = log_behind(delta[:, :k], penalty, derivatives, rough)
         if delta.shape[1] == k:
             return value + under_noise(columns, penalty)[1][k], slope, bend
         value += [log_ahead(tuple(row[:columns]), penalty)[k] for row in delta]
@@ -63,6 +69,29 @@ def order_rule(columns: int, penalty: float) -> Rule:
     return Rule(select, log_minimum=log_minimum, jet=jet, outer_edge=False)
 
 
+class NestedSpine(Spine):
+    """Fits a block at a time, and inside a simulation, first with coarser probabilities."""
+
+    def __init__(self, order: "Order") -> None:
+        super().__init__(*order.statement(reduced=True))
+        self.rough_rule = order_rule(order.columns, order.penalty, rough=True)
+
+    def fit(self, k: int, x: Array, interpretation: str, effort: Effort) -> Fit:
+        region = self.regions[k]
+        theta, converged = x[:, :k].copy(), np.full(len(x), not region.is_corrected(interpretation))
+        for rows in [] if converged.all() else blocks(len(x), k):
+            if effort.rough:
+                floor = self.floors.without(region, interpretation, x, effort).value
+                log_pi = Probability(self.rough_rule, k, region.model)
+                likelihood = likelihood_at(region.model, x[rows])
+                objective = corrected(likelihood, log_pi, interpretation, floor)
+                theta[rows], converged[rows] = maximise(objective, theta[rows], ROUGH_STEP)
+            if len(left := rows[~converged[rows]]):
+                found = super().fit(k, x[left], interpretation, effort)
+                theta[left], converged[left] = found.theta, found.converged
+        return Fit(theta, converged)
+
+
 class Order(Reduced):
     def __init__(
         self, X: Array, QR: tuple[Array, Array], penalty: float, sigma: float, choice: Any = None
@@ -73,6 +102,10 @@ class Order(Reduced):
 
     def _rule(self) -> Rule:
         return order_rule(self.columns, self.penalty)
+
+    @cached_property
+    def reduced(self) -> Spine:
+        return NestedSpine(self)
 
     def _candidates(self, reduced: bool) -> list[Candidate]:
         design, linear = np.eye(self.count) if reduced else self.X, subspace.models()[0][0]
@@ -106,8 +139,10 @@ class Order(Reduced):
         selected = self.reduced.rule.select(z)
         z *= np.arange(self.columns) < selected[:, None]
         if interpretation != "naive":
-            for k, rows in self._fit_rows(selected):
-                z[rows, :k] = self._fit(np.pad(z[rows], ((0, 0), (0, 1))), k, interpretation)
+            for k in np.unique(selected).tolist():
+                rows = selected == k
+                fit = self.reduced.fit(k, np.pad(z[rows], ((0, 0), (0, 1))), interpretation, effort)
+                z[rows, :k] = np.where(fit.converged[:, None], fit.theta, np.nan)
 
         def theta(k: int) -> Array:
             return self._coefficients(z[selected == k, :k])

@@ -24,7 +24,9 @@ from postselect.numeric.order_panels import far_walk, lobatto
 
 CERTAIN = 7.8
 """A sum this many standard deviations above zero is taken to be positive: Φ(−7.8) = 3e-15."""
-TOLERANCE = 1e-10
+TOLERANCE, ROUGH_TOLERANCE = 1e-9, 1e-4
+"""Of the last coefficients, which overstate the errors: those are about 1e-10 and 1e-6."""
+ROUGH = 0.6
 REFINEMENTS = (1, 1.4, 2, 2.8, 4, 5.6, 8, 11, 16)
 MAX_NODES = 200
 BLOCK = 2**15
@@ -84,7 +86,7 @@ class Step(NamedTuple):
     """The probability of |z| > y, and its shares of E[z − δ] and of E[(z − δ)² − 1]."""
 
 
-def _walk(delta: Array, root: float, refinement: float) -> list[Step]:
+def _walk(delta: Array, root: float, refinement: float, tolerance: float) -> list[Step]:
     """H for (length, b) means that are not negative; nothing if no row can be resolved."""
     steps: list[Step] = []
     for left in reversed(range(len(delta))):
@@ -107,7 +109,7 @@ def _walk(delta: Array, root: float, refinement: float) -> list[Step]:
             error = np.abs(grid.integrand_tail @ inside).max(axis=(0, 1)) ** 2
         table, densities = new + base, np.exp(normal.logpdf(ends) - new)
         error += np.abs(grid.table_tail @ table).max(axis=0)
-        resolved = error <= TOLERANCE + 1e-14 * np.abs(table).max(axis=0)
+        resolved = error <= tolerance + 1e-14 * np.abs(table).max(axis=0)
         if not resolved.any():
             return []
         beyond = np.exp(tail - new), densities[0] - densities[1], (ends * densities).sum(axis=0)
@@ -151,7 +153,7 @@ def _uncertain(delta: Array, penalty: float) -> Array:
     return np.max(counts * (lead < CERTAIN), axis=1, initial=0)
 
 
-def log_behind(delta: Array, penalty: float, derivatives: bool) -> Jet:
+def log_behind(delta: Array, penalty: float, derivatives: bool, rough: bool = False) -> Jet:
     """log P(order k beats all smaller ones) for (b, k) means, with its gradient and Hessian.
 
     Derivatives that the finest grid does not resolve are NaN.
@@ -159,18 +161,21 @@ def log_behind(delta: Array, penalty: float, derivatives: bool) -> Jet:
     size, root = delta.shape[1] * derivatives, np.sqrt(penalty)
     value = np.where(np.isnan(delta).any(axis=1), np.nan, 0.0)
     slope, bend = np.zeros((len(delta), size)), np.zeros((len(delta), size, size))
+    ladder, tolerance = (
+        ((ROUGH, *REFINEMENTS), ROUGH_TOLERANCE) if rough else (REFINEMENTS, TOLERANCE)
+    )
     lengths = _uncertain(delta, penalty)
     for length in np.unique(lengths[lengths > 0]).tolist():
         pending, last = np.flatnonzero(lengths == length), slice(-length, None)
         value[pending] = np.nan
-        for refinement in REFINEMENTS if derivatives else REFINEMENTS[:2]:
+        for refinement in ladder if derivatives else ladder[:2]:
             if _nodes(length - 1, refinement) > MAX_NODES:
                 break
             block = max(1, BLOCK // _nodes(length - 1, refinement) ** 2 // min(length, 2))
             for start in range(0, len(pending), block):
                 rows = pending[start : start + block]
                 means = np.abs(delta[rows, last].T, order="C")
-                if steps := _walk(means, root, refinement):
+                if steps := _walk(means, root, refinement, tolerance):
                     resolved = np.all([step.resolved for step in steps], axis=0)
                     value[rows] = np.where(resolved, steps[-1].table[0], np.nan)
                     if derivatives:

@@ -1,14 +1,13 @@
 """Problems with white noise that the spine solves in other coordinates, where σ = 1."""
 
 from abc import abstractmethod
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from postselect.numeric.arrays import Array
+from postselect.numeric.arrays import Array, is_exact
 from postselect.numeric.models import NumericModel
 from postselect.numeric.newton import Jet
 from postselect.numeric.quantities import Lift
@@ -18,11 +17,15 @@ from postselect.numeric.spine import Spine
 from postselect.symbolic import subspace
 from postselect.symbolic.errors import InputError
 from postselect.symbolic.interpretations import Candidate
+from postselect.symbolic.models import Model
 from postselect.symbolic.rules import Rule, always
 
+NO_DIGITS = (
+    "dps is not available for this problem, whose selection probabilities come from quadrature "
+    "in float64; leave dps out"
+)
 MAX_SIGNAL = 1e50
-HESSIAN_ENTRIES = 2**21
-"""Held at once by a batch of estimates."""
+HESSIAN_ENTRIES = 2**19
 
 
 class Reduced(Solver):
@@ -52,14 +55,29 @@ class Reduced(Solver):
     @abstractmethod
     def _lift_region(self, bound: Bound, k: int, phi: Array) -> RegionBound: ...
 
-    def _spine(self, rule: Rule, reduced: bool) -> Spine:
+    def statement(self, reduced: bool) -> tuple[list[Candidate], Rule, Model, dict[Any, Any]]:
+        """The arguments of a `Spine`, in the reduced coordinates or in the user's."""
+        rule = self._rule() if self.choice is None else always(self.choice)
         size, sigma = (self.reduced_size, 1) if reduced else (self.size, self.sigma)
         values = {subspace.N: size, subspace.sigma: sigma}
-        return Spine(self._candidates(reduced), rule, subspace.models()[1], values)
+        rule = rule if reduced else self._restated(rule)
+        return self._candidates(reduced), rule, subspace.models()[1], values
+
+    def _restated(self, rule: Rule) -> Rule:
+        def jet(k: int, model: NumericModel, theta: Array, derivatives: bool) -> Jet:
+            assert rule.jet is not None
+            if is_exact(theta):
+                raise InputError(NO_DIGITS)
+            means = model.mean(np.eye(model.dimension))[..., 0]
+            slope = self._coordinates(self.sigma * means)[:, : model.dimension] / self.sigma
+            value, gradient, hessian = rule.jet(k, model, theta @ slope, True)
+            return value, gradient @ slope.T, slope @ hessian @ slope.T
+
+        return replace(rule, select=self.select, jet=rule.jet and jet)
 
     @cached_property
     def reduced(self) -> Spine:
-        return self._spine(self._rule() if self.choice is None else always(self.choice), True)
+        return Spine(*self.statement(reduced=True))
 
     def _in_units(self, values: Array, name: str) -> Array:
         if np.abs(values).max(initial=0) > MAX_SIGNAL * self.sigma:
@@ -71,19 +89,6 @@ class Reduced(Solver):
 
     def draw(self, phi: Array, count: int, rng: np.random.Generator) -> Array:
         return rng.normal(phi, self.sigma, (count, self.size))
-
-    def _fit_rows(self, selected: Array) -> Iterator[tuple[int, Array]]:
-        """The rows that chose each candidate, a block at a time."""
-        for k in np.unique(selected).tolist():
-            rows = np.flatnonzero(selected == k)
-            entries = len(rows) * self.reduced.regions[k].model.dimension ** 2
-            for block in np.array_split(rows, min(len(rows), 1 + entries // HESSIAN_ENTRIES)):
-                yield k, block
-
-    def _fit(self, z: Array, k: int, interpretation: str) -> Array:
-        """θ̂ in the reduced coordinates; NaN where no maximum was reached."""
-        found = self.reduced.fit(k, z, interpretation, Effort())
-        return np.where(found.converged[:, None], found.theta, np.nan)
 
     def _estimate(self, selected: Array, phi: Array, theta: Any, interpretation: str) -> Estimate:
         closed = interpretation == "naive" or self.reduced.rule.jet is None
@@ -114,25 +119,18 @@ class Reduced(Solver):
     @cached_property
     def spine(self) -> Spine:
         """The same problem in the user's coordinates, for its formulas."""
-        rule = self.reduced.rule
-
-        def jet(k: int, model: NumericModel, theta: Array, derivatives: bool) -> Jet:
-            assert rule.jet is not None
-            refuse_digits(Effort(15 if theta.dtype == object else None))
-            means = model.mean(np.eye(model.dimension))[..., 0]
-            slope = self._coordinates(means)[:, : model.dimension]
-            value, gradient, hessian = rule.jet(k, model, theta @ slope, True)
-            return value, gradient @ slope.T, slope @ hessian @ slope.T
-
-        return self._spine(replace(rule, select=self.select, jet=rule.jet and jet), False)
+        return Spine(*self.statement(reduced=False))
 
     def derive(self, interpretation: str) -> Any:
         return self.spine.derive(interpretation)
 
 
+def blocks(rows: int, parameters: int) -> list[Array]:
+    """Row numbers, in groups whose Hessians fit in memory."""
+    step = max(1, HESSIAN_ENTRIES // max(parameters, 1) ** 2)
+    return np.split(np.arange(rows), range(step, rows, step)) if rows else []
+
+
 def refuse_digits(effort: Effort) -> None:
     if effort.dps is not None:
-        raise InputError(
-            "dps is not available here: the selection probabilities come from quadrature in "
-            "float64, good to about 1e-10; leave dps out"
-        )
+        raise InputError(NO_DIGITS)

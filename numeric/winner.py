@@ -10,7 +10,7 @@ from postselect.numeric import infinite
 from postselect.numeric.arrays import Array
 from postselect.numeric.newton import Jet
 from postselect.numeric.quantities import Lift
-from postselect.numeric.reduced import Reduced, refuse_digits
+from postselect.numeric.reduced import Reduced, blocks, refuse_digits
 from postselect.numeric.results import Bound, Estimate, RegionBound
 from postselect.numeric.solver import Effort
 from postselect.numeric.winner_gaps import log_win, meeting_point, near_tie
@@ -93,18 +93,19 @@ class Winner(Reduced):
             z = self._coordinates(x - x.max(axis=1, keepdims=True))
             # All winners are alike, so each row is solved with its own put last.
             order = np.argsort(z, axis=1)
-            z, last = np.take_along_axis(z, order, 1), self.size - 1
+            z = np.take_along_axis(z, order, 1)
             shift = np.empty(z.shape)
-            for _, rows in self._fit_rows(np.full(len(z), last)):
-                shift[rows[:, None], order[rows]] = self._fit(z[rows], last, "selective") - z[rows]
+            for rows in blocks(len(z), self.size):
+                shift[rows[:, None], order[rows]] = self._psml(z[rows]) - z[rows]
             phi += self.sigma * shift
         return self._estimate(selected, phi, lambda k: phi[selected == k], interpretation)
 
-    def _fit(self, z: Array, k: int, interpretation: str) -> Array:
-        """For sorted rows. A tie has no maximum."""
-        theta, margin = np.full(z.shape, np.nan), -z[:, -2]
+    def _psml(self, z: Array) -> Array:
+        """For sorted rows; NaN where no maximum was reached, as in a tie."""
+        theta, margin, k = np.full(z.shape, np.nan), -z[:, -2], self.size - 1
         if (wide := margin >= NARROW).any():
-            theta[wide] = super()._fit(z[wide], k, interpretation)
+            fit = self.reduced.fit(k, z[wide], "selective", Effort())
+            theta[wide] = np.where(fit.converged[:, None], fit.theta, np.nan)
         if (narrow := (margin > 0) & ~wide).any():
             found, converged = near_tie(z[narrow], k)
             theta[narrow] = np.where(converged[:, None], found, np.nan)
