@@ -1,0 +1,149 @@
+"""What Sections VII-D and VIII say of the figures, tried on exact risks and bounds."""
+
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from postselect.audit.cases import tried
+from postselect.numeric.arrays import Array
+from postselect.problems.subspace import subspace_detection
+from postselect.symbolic.interpretations import ESTIMATORS
+
+H = np.array([[1.0, 0.0], [1.0, 1.0], [0.0, 1.0], [1.0, -1.0]])
+ALONG, ACROSS = H @ [0.5, -1.0], np.array([1.0, -1.0, 1.0, 0.0]) / np.sqrt(3)
+SMALLEST, LARGEST = 1e-12, 400.0
+
+
+class Setting(NamedTuple):
+    sigma: float
+    noncentrality: float
+    gamma: float
+
+    @property
+    def phi(self) -> Array:
+        return ALONG + self.sigma * np.sqrt(self.noncentrality) * ACROSS
+
+    @property
+    def problem(self) -> Any:
+        return subspace_detection(H, self.gamma, self.sigma)
+
+
+def settings(*rows: tuple[float, float, float]) -> dict[str, Setting]:
+    return {
+        "N = 4, M = 2, σ = {:g}, λ = {:g}, γ = {:g}".format(*row): Setting(*row) for row in rows
+    }
+
+
+@cache
+def results(s: Setting, method: str) -> list[Any]:
+    """`risk`, `biased_bound` or `bound`, for MSL, MSNL and PSML."""
+    names = ESTIMATORS.values() if method == "bound" else ESTIMATORS
+    return [getattr(s.problem, method)(s.phi, name) for name in names]
+
+
+def traces(s: Setting, method: str) -> Array:
+    return np.array([result.trace for result in results(s, method)])
+
+
+def ranking(method: str) -> Any:
+    """PSML's and MSNL's values on a diagonal, against MSNL's and MSL's."""
+    return lambda s: (np.diag(traces(s, method)[:0:-1]), np.diag(traces(s, method)[1::-1]))
+
+
+def matrices(s: Setting, *methods: str) -> Array:
+    from scipy.linalg import block_diag
+
+    return block_diag(*(result.matrix for method in methods for result in results(s, method)))
+
+
+def conventional(s: Setting) -> Array:
+    """The MCRB, with its squared bias, of the candidate that an extreme γ always selects."""
+    kept = np.eye(4) if s.gamma == SMALLEST else H @ np.linalg.pinv(H)
+    bias = kept @ s.phi - s.phi
+    return np.kron(np.eye(6), s.sigma**2 * kept + np.outer(bias, bias))
+
+
+def extremes(s: Setting) -> Array:
+    """p₁ at the smallest γ, and p₂ at the largest."""
+    ends = (s._replace(gamma=gamma).problem.probabilities(s.phi) for gamma in (SMALLEST, LARGEST))
+    return np.array([p[k] for k, p in enumerate(ends)])
+
+
+def bias_norms(s: Setting) -> Array:
+    return np.array([np.abs(risk.bias).sum() for risk in results(s, "risk")])
+
+
+FAR = settings((1, 9, 4), (0.5, 9, 4))
+NEAR = settings((0.5, 1, 4), (2, 0.5, 2))
+IN_SUBSPACE = settings((0.5, 0, 1), (2, 0, 4))
+ENDS = {"N = 4, M = 2, σ = 0.5, λ = 0": Setting(0.5, 0, 1), "σ = 2, λ = 9": Setting(2, 9, 1)}
+
+CLAIMS = [
+    tried(
+        "VII-D-ranking", "in MSE, PSML beats MSNL, and both beat MSL",
+        ranking("risk"), None, "<=", on=FAR, expect="refuted",
+        note="The order depends on φ. It may well hold for the φ drawn for the figures, but far "
+        "from the subspace it is reversed.",
+        correction=tried(
+            "near", "that order holds in and near the subspace",
+            ranking("risk"), None, "<=", on=IN_SUBSPACE | NEAR,
+        ),
+    ),
+    tried(
+        "VII-D-validity", "each PS-MCRB is a valid bound on its estimator's MSE",
+        lambda s: np.diag(traces(s, "risk")), lambda s: np.diag(traces(s, "bound")), ">=",
+        on=FAR, expect="refuted",
+        note="MSNL and PSML are not PSMS-unbiased, so their bounds do not cover them. "
+        "Problem.biased_bound does.",
+        correction=tried(
+            "biased", "the MSE is at least Σ p_k·(CJ⁻¹Cᵀ + bbᵀ), for all three",
+            lambda s: matrices(s, "risk"), lambda s: matrices(s, "biased_bound"), ">=",
+            on=FAR | NEAR | IN_SUBSPACE,
+        ),
+        asides=[
+            tried(
+                "naive", "the naive PS-MCRB is exactly MSL's MSE",
+                lambda s: (results(s, "bound")[0].matrix, results(s, "risk")[0].matrix),
+                on=FAR | NEAR,
+            )
+        ],
+    ),
+    tried(
+        "VII-D-bias", "under H₂ the estimators are biased",
+        lambda s: bias_norms(s).min(), 0.001, ">", on=FAR | NEAR,
+    ),
+    tried(
+        "VII-D-no-bias", "under H₁ their bias is negligible",
+        lambda s: [s.phi + risk.bias for risk in results(s, "risk")], lambda s: [s.phi] * 3,
+        on=IN_SUBSPACE, note="It is exactly zero, by symmetry.",
+    ),
+    tried(
+        "VII-D-oracle", "under H₂ an MSE can lie below the oracle CRB",
+        lambda s: traces(s, "risk").max(), lambda s: 4 * s.sigma**2, "<", on=NEAR,
+    ),
+    tried(
+        "VII-D-extremes", "p₁ ≈ 1 for the smallest γ, and p₂ ≈ 1 for the largest",
+        extremes, [1, 1], on=ENDS, expect="refuted",
+        note="The indices are exchanged. The sentences that follow have them right.",
+        correction=tried(
+            "exchanged", "p₂ ≈ 1 for the smallest γ, and p₁ ≈ 1 for the largest",
+            lambda s: 1 - extremes(s), [1, 1], on=ENDS,
+        ),
+    ),
+    tried(
+        "VII-D-limits", "at an extreme γ, every MSE and bound is the conventional MCRB or CRB",
+        lambda s: matrices(s, "risk", "bound"), conventional,
+        on=settings(*((s, nc, g) for s, nc in ((0.5, 0), (2, 9)) for g in (SMALLEST, LARGEST))),
+    ),
+    tried(
+        "VIII-lowest-bound", "the selective interpretation gives the lowest bound",
+        lambda s: traces(s, "bound")[2], lambda s: traces(s, "bound")[:2].min(), "<=",
+        on=FAR, expect="refuted", note="Like the order of the MSEs, this depends on φ.",
+        correction=tried(
+            "near", "it does so for φ in the subspace",
+            lambda s: traces(s, "bound")[2], lambda s: traces(s, "bound")[:2].min(), "<=",
+            on=IN_SUBSPACE,
+        ),
+    ),
+]  # fmt: skip

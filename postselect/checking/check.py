@@ -1,0 +1,262 @@
+"""`check`: look for a counterexample, and failing that for a proof."""
+
+import contextlib
+import dataclasses
+import itertools
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from functools import partial
+from typing import Any
+
+import sympy as sp
+from mpmath import mp
+from sympy.core.function import AppliedUndef
+
+from postselect.checking import compare, proof
+from postselect.checking.compare import Outcome
+from postselect.checking.deadline import within
+from postselect.checking.limits import Undefined, Unsettled
+from postselect.checking.points import Points, Values, spelled_out
+from postselect.checking.result import Check, show
+from postselect.checking.statement import Statement, digits_spanned, exact, read, side, worked_out
+from postselect.checking.values import inexact, restart_noise
+from postselect.numeric.arrays import positive_number, whole_number, working_digits
+from postselect.symbolic.errors import InputError, PostselectError
+from postselect.symbolic.trees import holds, is_matrix, mapped
+
+DIGITS, QUADRATURE_DIGITS = 50, 22
+_FEWEST_POINTS = 3
+_NO_VALUE = (Undefined, Unsettled, TimeoutError)
+
+
+def check(
+    lhs: Any,
+    rhs: Any = None,
+    relation: str = "==",
+    *,
+    assuming: Any = None,
+    at: Mapping[Any, Any] | None = None,
+    model: Any = None,
+    given: Any = None,
+    tolerance: float = 0.0,
+    seconds: float = 10.0,
+    seed: int = 0,
+) -> Check:
+    """Whether `lhs relation rhs` holds for every value of the symbols where both sides have one.
+
+    Args:
+        lhs, rhs: Scalars or matrices. One SymPy relation, such as `a <= b`, may stand for both.
+        relation: "==", "!=", "<=", "<", ">=" or ">". Matrices are in positive semidefinite order.
+        assuming: Relations between the symbols that test points must satisfy.
+        at: Values for some or all of the symbols, such as an earlier counterexample.
+        model: A `Model`. The expectations of the two sides under it are compared.
+        given: With `model`, an event in the data that the expectations are conditional on.
+        tolerance: For numbers computed in floating point; relative to the largest entry.
+        seconds: The time after which the answer is "undecided".
+    """
+    tolerance = positive_number(tolerance, "tolerance", allow_zero=True)
+    seconds, seed = positive_number(seconds, "seconds"), whole_number(seed, "seed", least=0)
+    statement = read(lhs, rhs, relation, assuming, tolerance)
+    if model is None and given is not None:
+        raise InputError("given is an event under a model; for conditions on symbols use assuming")
+    search = Search(statement, _fixed(at or {}), seed, seconds)
+    work = search.run
+    if model is not None:
+        from postselect.checking.expectation import in_expectation
+
+        work = in_expectation(search, model, given)
+    with working_digits(DIGITS):
+        restart_noise()
+        try:
+            return within(min(seconds, 1e6), work)
+        except TimeoutError:
+            late = Check("undecided", f"no answer within {seconds:g} seconds")
+            return late if search.so_far is None else search.so_far
+        except (PostselectError, NotImplementedError, RecursionError, MemoryError) as error:
+            return Check("undecided", str(error) or type(error).__name__)
+
+
+def _fixed(at: Any) -> Values:
+    if not isinstance(at, Mapping) or any(isinstance(key, str) for key in at):
+        raise InputError("at must be a dict from SymPy symbols to values")
+    fixed = {symbol: exact(side(item, f"the value of {symbol}")) for symbol, item in at.items()}
+    for symbol, item in list(fixed.items()):
+        if item.free_symbols or is_matrix(item) != is_matrix(symbol):
+            raise InputError(f"at must give {symbol} numbers of its own shape, not {item}")
+        if isinstance(symbol, sp.MatrixSymbol):
+            fixed[symbol] = item.as_explicit()
+            fixed |= {n: sp.S(k) for n, k in zip(symbol.shape, item.shape) if sp.S(n).is_Symbol}  # noqa: B905
+    return fixed
+
+
+@dataclasses.dataclass
+class Search:
+    """The work on one statement. `so_far` is the answer if time runs out."""
+
+    statement: Statement
+    fixed: Values
+    seed: int
+    seconds: float
+    so_far: Check | None = None
+    passed: list[Outcome] = dataclasses.field(default_factory=list)
+    skipped: Counter[str] = dataclasses.field(default_factory=Counter)
+
+    def run(self) -> Check:
+        for statement, functions in self._instances():
+            points = Points(statement, self.fixed, self.seed)
+            if (refutation := self._try(statement, points, functions)) is not None:
+                return refutation
+        if not self.passed:
+            why = ", or ".join(self.skipped) or "none meets the assumptions"
+            return Check("undecided", f"no test point gives both sides a value: {why}")
+        self.so_far = self._agreement(points)
+        if not points.open and all(outcome.digits == mp.inf for outcome in self.passed):
+            method = "" if functions else "exact arithmetic"
+        else:
+            method = ""
+            # SymPy raises many kinds of error where it merely has no method.
+            with contextlib.suppress(Exception):
+                attempt = partial(proof.prove, self.statement, points.taken_as_real())
+                method = within(self.seconds / 5, attempt)
+        if not method:
+            return self.so_far
+        accuracy = f"exact; confirmed at {_count(len(self.passed))}"
+        return Check("proved", method=method, accuracy=accuracy, points=len(self.passed))
+
+    def _instances(self) -> Iterator[tuple[Statement, Values]]:
+        """The statement ready to evaluate, once for each choice of its undefined functions."""
+        chooser = Points(self.statement, self.fixed, self.seed)
+        for turn in range(3 if self.statement.of_kind(AppliedUndef) else 1):
+            functions = chooser.functions(turn)
+            lhs, rhs, assuming = (
+                worked_out(_with_functions(getattr(self.statement, name), functions))
+                for name in ("lhs", "rhs", "assuming")
+            )
+            statement = dataclasses.replace(self.statement, lhs=lhs, rhs=rhs, assuming=assuming)
+            # A symbol that differentiation removed is still part of the counterexample.
+            vars(statement)["symbols"] = list(
+                sp.ordered(
+                    {*statement.symbols, *(s for s in self.statement.symbols if _is_scalar(s))}
+                )
+            )
+            self.statement = self.statement if functions else statement
+            yield statement, functions
+
+    def _try(self, statement: Statement, points: Points, functions: Values) -> Check | None:
+        digits = QUADRATURE_DIGITS if statement.is_costly else DIGITS
+        spanned = max(0, digits_spanned(statement) - 10)
+        digits += min(spanned * (1 if statement.is_costly else 2), compare.DEEP)
+        seen: list[Values] = []
+        for values, precision, is_generic in self._plan(statement, points, digits, seen):
+            attempt = partial(compare.compare, statement, values, precision)
+            try:
+                outcome = attempt() if is_generic else within(self.seconds / 40, attempt)
+            except _NO_VALUE as error:
+                if is_generic:
+                    # Where a side has no value, the statement says nothing: that does not count.
+                    self.skipped[str(error)] += not isinstance(error, Undefined)
+                continue
+            if not outcome.holds:
+                return self._refutation(statement, points, {**values, **functions}, outcome)
+            if precision == digits and values not in seen:
+                self.passed.append(outcome)
+                seen.append(values)
+            if not is_generic or len(seen) >= _FEWEST_POINTS:
+                self.so_far = self._agreement(points) if statement.is_costly else None
+        return None
+
+    def _plan(
+        self, statement: Statement, points: Points, digits: int, seen: list[Values]
+    ) -> Iterator[tuple[Values, int, bool]]:
+        """Each point, its digits, and whether it is generic, and so must be waited for."""
+        yield from ((values, digits, True) for values in points.generic())
+        if self.skipped and len(seen) < 2 * _FEWEST_POINTS and not statement.is_costly:
+            yield from ((values, digits, True) for values in points.generic())
+        yield from ((values, digits, False) for values in points.extreme())
+        if statement.is_costly or statement.tolerance or not seen:
+            return
+        if statement.relation == "==":
+            yield seen[0], max(compare.DEEP, 2 * digits), False
+        elif statement.relation != "!=" and points.scalars:
+            yield from ((values, digits, False) for values in _tightest(statement, points, seen))
+
+    def _agreement(self, points: Points) -> Check:
+        count, unsettled = len(self.passed), self.skipped.total()
+        why = ", or ".join(self.skipped)
+        if unsettled > count / 2 or (unsettled and count < _FEWEST_POINTS):
+            return Check("undecided", f"it holds at {_count(count)}, but at {unsettled}, {why}")
+        least = min(outcome.digits for outcome in self.passed)
+        digits = None if least == mp.inf else int(least)
+        accuracy = f"{_count(count)}, " + (f"{digits} digits" if digits else "in exact arithmetic")
+        notes = [f"points were left out where {why}"] * bool(why)
+        if real := points.taken_as_real():
+            notes.append(f"{', '.join(map(str, real))} taken as real")
+        method = "seeded test points" if points.open else "numerical evaluation"
+        return Check("agrees", "; ".join(notes), method, accuracy, points=count, digits=digits)
+
+    def _refutation(
+        self, statement: Statement, points: Points, values: Values, outcome: Outcome
+    ) -> Check:
+        lhs = rhs = ""
+        if outcome.lhs is not None:
+            texts = ((show(outcome.lhs, n), show(outcome.rhs, n)) for n in (6, 12, 24, 48))
+            lhs, rhs = next((t for t in texts if t[0] != t[1]), (show(outcome.lhs),) * 2)
+        reason = outcome.why or f"lhs {statement.relation} rhs fails"
+        if any(points.is_complex(s) and s in points.conjugated for s in points.open):
+            reason += "; what is conjugated and not declared real is taken as complex"
+        method = "exact arithmetic" if outcome.digits == mp.inf else "high-precision evaluation"
+        self.so_far = Check(
+            "refuted", reason, method, counterexample=spelled_out(values), lhs=lhs, rhs=rhs
+        )
+        if statement.relation != "==" and not statement.tolerance:
+            return self.so_far
+        samples = []
+        for other in itertools.islice(points.generic(), 4 if statement.is_costly else 6):
+            with contextlib.suppress(*_NO_VALUE, compare.Mismatch), mp.workdps(45):
+                samples.append((other, *compare.sides(statement, other)))
+        difference = proof.slip(samples) if samples else ""
+        return dataclasses.replace(self.so_far, difference=difference)
+
+
+def _is_scalar(symbol: Any) -> bool:
+    return type(symbol) is sp.Symbol
+
+
+def _count(points: int) -> str:
+    return f"{points} point{'s' * (points != 1)}"
+
+
+def _with_functions(expr: Any, functions: Values) -> Any:
+    if not holds(expr, AppliedUndef):
+        return expr
+    if isinstance(expr, AppliedUndef):
+        return functions[expr.func](*(_with_functions(arg, functions) for arg in expr.args))
+    return mapped(lambda part: _with_functions(part, functions), expr)
+
+
+def _tightest(statement: Statement, points: Points, seen: list[Values]) -> Iterator[Values]:
+    """Walk downhill from where an inequality is tightest, to find a narrow violation."""
+
+    def margin(values: Values) -> Any:
+        try:
+            reading = compare.read(statement, values, 20)
+        except (*_NO_VALUE, compare.Mismatch):
+            return mp.inf
+        return inexact(reading.gaps[0]) / (inexact(reading.scales[0]) + 1e-3)
+
+    movable = [symbol for symbol in points.scalars if not points.is_count(symbol)]
+    if statement.of_kind(sp.MatrixExpr):
+        return
+    ranked = sorted((margin(values), k) for k, values in enumerate(seen[:24]))
+    for least, k in ranked[:2] + ranked[len(ranked) // 2 :][:1]:
+        best, step = seen[k], sp.S.One
+        for _ in range(30):
+            moves = [(s, best[s] + sign * step) for s in movable for sign in (-1, 1)]
+            near = [values for move in moves for values in points.moved(best, *move)]
+            lowest, j = min(((margin(v), j) for j, v in enumerate(near)), default=(mp.inf, 0))
+            best, least, step = (
+                (near[j], lowest, step) if lowest < least else (best, least, step / 4)
+            )
+            if least < -1e-15 or step < 1e-6:
+                break
+        yield best

@@ -1,0 +1,69 @@
+"""Where an expression may change its behaviour: kinks, poles, peaks and branch points."""
+
+import itertools
+from collections.abc import Callable
+from fractions import Fraction
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import sympy as sp
+from mpmath import mp
+
+from postselect.checking.limits import Undefined, Unsettled
+from postselect.symbolic.trees import free, holds, is_matrix, nodes
+
+_HIGHEST_DEGREE = 6
+
+
+@lru_cache(maxsize=1024)
+def turning_parts(expr: Any, t: Any) -> list[tuple[Any, ...]]:
+    """The coefficients of each polynomial in t that `expr` passes to a function, power or test."""
+    found = {expr}
+    for node in nodes(expr):
+        if isinstance(node, sp.Rel | sp.Max | sp.Min):
+            found.update(a - b for a, b in itertools.combinations(node.args, 2))
+        elif isinstance(node, sp.Function | sp.Pow):
+            found.update(node.args)
+    return [
+        tuple(poly.all_coeffs())
+        for part in sp.ordered(found)
+        if isinstance(part, sp.Expr) and not is_matrix(part) and t in free(part)
+        if not holds(part, (sp.MatrixExpr, sp.Sum, sp.Product, sp.Integral, sp.Piecewise))
+        if part.is_polynomial(t) and _degree(part) <= _HIGHEST_DEGREE
+        if (poly := part.as_poly(t)) is not None
+    ]
+
+
+def _degree(expr: Any) -> int:
+    """At least the degree in any symbol, without multiplying out."""
+    if expr.is_Pow and expr.exp.is_Integer:
+        return abs(int(expr.exp)) * _degree(expr.base)
+    if expr.is_Add:
+        return max(map(_degree, expr.args))
+    return sum(map(_degree, expr.args)) if expr.is_Mul else int(not expr.is_number)
+
+
+def roots(coefficients: tuple[Any, ...], point: Any, value: Callable[..., Any]) -> list[Any]:
+    """The real roots of such a polynomial at this point, and a parabola's vertex."""
+    try:
+        numbers = [value(coefficient, point) for coefficient in coefficients]
+    except (KeyError, Undefined, Unsettled):
+        return []
+    numbers = list(itertools.dropwhile(lambda number: number == 0, numbers))
+    if len(numbers) < 2 or not all(isinstance(number, Fraction | mp.mpf) for number in numbers):
+        return []
+    if not all(isinstance(number, Fraction) for number in numbers):
+        numbers = [mp.convert(number) for number in numbers]
+    if len(numbers) == 2:
+        return [-numbers[1] / numbers[0]]
+    if len(numbers) == 3:
+        middle = -numbers[1] / numbers[0] / 2
+        square, centre = mp.convert(middle**2 - numbers[2] / numbers[0]), mp.convert(middle)
+        real = square > mp.sqrt(mp.eps) * centre**2
+        return [middle, *(centre + side * mp.sqrt(square) for side in (-1, 1) if real)]
+    try:
+        found = mp.polyroots([mp.convert(number) for number in numbers], extraprec=mp.prec)
+    except mp.NoConvergence:
+        return []
+    return [root for root in found if np.isreal(complex(root))]
