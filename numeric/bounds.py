@@ -119,7 +119,7 @@ def region_parts(
         here = np.array(information(region, law, theta, own_z))
         there = np.array(information(region, law, moved, log_z(r, moved)))
         pair = there - here + (1 - NUDGE) * np.array([A, B]) + NUDGE * here
-        parts.append((moved, *pair, sandwich(*pair)))
+        parts.append((moved, pair[0], pair[1], sandwich(*pair)))
     names = ("pseudo_true", "A", "B", "mcrb")
     return dict(zip(names, map(Quantity.from_nudged, zip(*parts, strict=True)), strict=True))
 

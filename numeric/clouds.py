@@ -191,7 +191,7 @@ def _propose(
     steps = (steps * np.stack([narrow, wide])[:, None]).reshape(samples, -1)
     normals = centre + steps @ turn.T
     x = model.from_normals(base, normals)
-    kept = np.isfinite(x).all(axis=1)
+    kept: Array = np.all(np.isfinite(x), axis=1)
     if model.model.cov is None:
         kept &= np.abs(normals).max(axis=1) < LAST_NORMAL
     if kept.any():

@@ -17,10 +17,11 @@ from postselect.numeric.report import Report
 from postselect.numeric.solver import Effort
 from postselect.numeric.tilting import Tilting
 from postselect.symbolic import interpretations
-from postselect.symbolic.derivation import RegionFormulas
+from postselect.symbolic.derivation import RegionFormulas, subscripted
 from postselect.symbolic.errors import ConvergenceError, InputError
 from postselect.symbolic.interpretations import Candidate, free_mean, has_affine_score
 from postselect.symbolic.models import Model
+from postselect.symbolic.parameters import named_symbols
 from postselect.symbolic.rules import Rule
 from postselect.symbolic.trees import replaced
 
@@ -43,7 +44,7 @@ class Values(Report):
     method: str
     accuracy: str
 
-    shown = (*FIELDS, "se", "method", "accuracy")
+    shown = (*FIELDS, "method", "accuracy")
 
 
 @lru_cache(maxsize=256)
@@ -172,7 +173,7 @@ class Derivations(Lookup[Derivation]):
         interpretation: str,
         spine: Callable[[], "Spine"],
     ) -> None:
-        self.interpretation = interpretation
+        self.interpretation, self._candidates = interpretation, candidates
 
         def closed(k: int, model: Model) -> Any:
             return rule.log_probability and sp.sympify(rule.log_probability(k, model), strict=True)
@@ -198,13 +199,8 @@ class Derivations(Lookup[Derivation]):
         """f_I (15), f_II (19) or f_III (26), in Ψ and each candidate's own θ_k."""
 
         def own(k: int, expr: sp.Expr) -> sp.Expr:
-            copies = {
-                block: sp.MatrixSymbol(f"{block.name}_{k}", *block.shape)
-                if block.is_Matrix
-                else sp.Symbol(f"{block.name}_{k}", **block.assumptions0)
-                for block in self[k].model.blocks
-            }
-            return sp.exp(replaced(expr, copies))
+            symbols = named_symbols(*self[k].model.blocks, *self._candidates[k].values)
+            return sp.exp(replaced(expr, subscripted(symbols - named_symbols(self[k].data), k)))
 
         return interpretations.assumed_pdf(
             self.interpretation,

@@ -32,9 +32,11 @@ class Fit:
 
     def se_of(self, function: Callable[[Array], Array]) -> Array:
         """The standard error of a function of θ, to first order."""
+        return Quantity(None, function(self.nudged()) / NUDGE).se
+
+    def nudged(self) -> Array:
         assert self.replicas is not None
-        nudged = self.theta + NUDGE * (self.replicas - self.theta)
-        return Quantity(None, function(nudged) / NUDGE).se
+        return self.theta + NUDGE * (self.replicas - self.theta)
 
 
 def fit(
@@ -142,12 +144,14 @@ class _Sweeps:
             objective, self.theta[rows], 1e-3, lambda theta: tilting.distance(theta) <= TRUSTED
         )
         found &= tilting.holds_at(self.theta[rows])
+        if found.any():
+            self._measure(tilting, rows[found], samples)
+        # A row that is far from this anchor and noisy waits for a nearer one.
+        found &= (self.error[rows] < 4 / samples**0.5) | (tilting.distance(self.theta[rows]) < 0.4)
         self.converged[rows] = found
         # Clouds are large, so keep one only for the rows that may need to be led back.
         needy = rows if tilting.inside.log_mass < np.log(clouds.RARE) else rows[~found]
         self.guides[needy] = tilting
-        if found.any():
-            self._measure(tilting, rows[found], samples)
 
     def _measure(self, tilting: Tilting, rows: Array, samples: int) -> None:
         """Each scrambling's own solution, to first order: one Newton step from the pooled one."""

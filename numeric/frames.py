@@ -14,6 +14,7 @@ from postselect.symbolic.errors import InputError
 
 SINGULAR = 1e14
 ILL_CONDITIONED = 1e6
+SHORT = 8
 
 
 def orthonormalise(matrix: Array, name: str) -> tuple[Array, Array]:
@@ -51,10 +52,15 @@ def cholesky(matrix: Array) -> Array:
 
 def stack_parts(values: Array, axis: int = -1) -> Array:
     """Real parts, then imaginary parts."""
-    parts = (np.real, np.imag)
-    if is_exact(values):
-        parts = (np.frompyfunc(mpmath.re, 1, 1), np.frompyfunc(mpmath.im, 1, 1))  # type: ignore[assignment]
-    return np.concatenate([part(values) for part in parts], axis=axis)
+    if not is_exact(values):
+        return np.concatenate([values.real, values.imag], axis=axis)
+    parts = (np.frompyfunc(part, 1, 1)(values) for part in (mpmath.re, mpmath.im))
+    return np.concatenate(list(parts), axis=axis)
+
+
+def _as_real(matrix: Array) -> Array:
+    """The matrix that acts on stacked parts as `matrix` does on complex vectors."""
+    return np.hstack([stack_parts(matrix, 0), stack_parts(1j * matrix, 0)])
 
 
 def join_parts(values: Array) -> Array:
@@ -70,10 +76,7 @@ class Frame:
 
     def __init__(self, H: Array, sigma: Any, C: Array | None, is_complex: bool) -> None:
         if is_complex:
-            H, C = (
-                m if m is None else np.hstack([stack_parts(m, 0), stack_parts(1j * m, 0)])
-                for m in (H, C)
-            )
+            H, C = _as_real(H), None if C is None else _as_real(C)
             sigma = sigma / (mpmath.sqrt(2) if is_exact(H) else np.sqrt(2))
         self.H, self.sigma, self.C, self.is_complex = H, sigma, C, is_complex
         self.size, self.columns = H.shape
@@ -102,7 +105,15 @@ class Frame:
         return self.from_real(white if self.root is None else white @ self.root.T)
 
     def residual(self, x: Array) -> Array:
-        return x - x @ self.dual @ self.basis.T
+        if self.size <= SHORT:
+            # In column order, so that later passes run along the batch and not along short rows.
+            return (self._removal @ x.T).T
+        fit = x @ self.dual @ self.basis.T
+        return np.subtract(x, fit, out=fit)
+
+    @cached_property
+    def _removal(self) -> Array:
+        return self._identity() - self.basis @ self.dual.T
 
     def statistic(self, residual: Array) -> Array:
         """The left side of (82)."""

@@ -133,5 +133,9 @@ class Probabilities(np.ndarray[Any, Any]):
         return array[()] if return_scalar else array.view(np.ndarray)
 
     def __repr__(self) -> str:
-        errors = "" if self.se is None else f" ± {np.array2string(self.se, precision=2)} (sampled)"
-        return repr(self.view(np.ndarray)) + errors
+        values = str(self.view(np.ndarray))
+        if self.se is None:
+            return values
+        return f"{values} ± {np.array2string(self.se, formatter={'float': '{:.1e}'.format})}"
+
+    __str__ = __repr__

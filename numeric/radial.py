@@ -29,7 +29,7 @@ from postselect.symbolic.interpretations import INTERPRETATIONS
 from postselect.symbolic.rules import Rule, always
 from postselect.symbolic.special import Ncx2LogPdf
 
-BLOCK = 2**16
+BLOCK = 2**17
 TABULATE_FROM = 2000
 MAX_RHO = 1e50
 
@@ -135,7 +135,7 @@ class Radial(Solver):
                 shrink, free = shrinkage(self.df, self.threshold, interpretation), chosen.nonzero()
                 d[free] = shrink(statistic[free] ** 0.5, effort.dps, tabulate)
             residual *= d[:, None]
-            np.subtract(x[rows], residual, out=phi[rows])
+            np.subtract(x[rows].T, residual.T, out=phi[rows].T)
 
         def theta(k: int) -> Array:
             rows = phi[selected == k]

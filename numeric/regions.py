@@ -15,7 +15,8 @@ from postselect.numeric.newton import Jet, Objective
 from postselect.symbolic import interpretations
 from postselect.symbolic.calculus import jacobian
 from postselect.symbolic.errors import InputError
-from postselect.symbolic.models import Model, degree
+from postselect.symbolic.models import Model
+from postselect.symbolic.parameters import degree
 from postselect.symbolic.rules import Rule
 
 

@@ -52,7 +52,7 @@ def _text(value: Any) -> str:
         return f"{value:.10g}"
     if isinstance(value, mpmath.mpf | mpmath.mpc):
         return mpmath.nstr(value, 20)
-    if isinstance(value, np.ndarray):
+    if type(value) is np.ndarray:
         return np.array2string(value, precision=6, threshold=100, formatter={"object": _text})
     return str(value)
 

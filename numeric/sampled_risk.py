@@ -7,8 +7,8 @@ import numpy as np
 
 from postselect.numeric import bounds, infinite
 from postselect.numeric.arrays import Array
-from postselect.numeric.clouds import SCRAMBLINGS, Cloud
-from postselect.numeric.quantities import Quantity
+from postselect.numeric.clouds import SCRAMBLINGS, Cloud, default_samples
+from postselect.numeric.quantities import NUDGE, Quantity
 from postselect.numeric.results import BiasedBound, Risk
 from postselect.numeric.solver import SAMPLED, Effort, InfiniteMSE
 from postselect.symbolic.errors import ConvergenceError
@@ -47,7 +47,7 @@ def _refined(kind: type[T], spine: "Spine", phi: Array, interpretation: str, eff
             sums = _sums(spine, k, found[k], interpretation, replace(effort, rough=True))
             sums *= np.exp(truth.log_p.value[k] - found[k].log_mass)
             # Pooled, and then with each scrambling left out, for the jackknife.
-            others = (sums[1:].sum(axis=0) - sums[1:]) / (1 - 1 / SCRAMBLINGS)
+            others: Array = (sums[1:].sum(axis=0) - sums[1:]) / (1 - 1 / SCRAMBLINGS)
             totals += [_term(kind, part, len(phi)) for part in (sums[0], *others)]
         spread = (SCRAMBLINGS - 1) * (totals[1:].mean(axis=0) - totals[1:])
         total = Quantity(totals[0], totals[0] + spread)
@@ -60,7 +60,12 @@ def _refined(kind: type[T], spine: "Spine", phi: Array, interpretation: str, eff
             accuracy=SAMPLED,
         )
 
-    return bounds.refined(compute, effort, SAMPLES, spine.size)
+    try:
+        return bounds.refined(compute, effort, SAMPLES, spine.size)
+    except InfiniteMSE:
+        # A few bounded outliers look like a power tail until there are enough of them.
+        more = min(16 * (effort.samples or SAMPLES), 16 * default_samples(spine.size))
+        return compute(replace(effort, samples=more))
 
 
 def _sums(spine: "Spine", k: int, cloud: Cloud, interpretation: str, effort: Effort) -> Array:
@@ -78,13 +83,14 @@ def _sums(spine: "Spine", k: int, cloud: Cloud, interpretation: str, effort: Eff
         )
     columns: list[Any] = [np.ones(len(cloud)), errors, spine.truth.jet(cloud.x, phi)[1]]
     root = np.exp(cloud.log_weights / 2)[:, None]
-    pooled = own = np.column_stack(columns) * root
+    pooled = moved = np.column_stack(columns) * root
     if found.replicas is not None:
-        # Each scrambling also carries its own share of the error in π_k.
-        columns[1] = region.phi(found.replicas[cloud.scrambling, np.arange(len(cloud))]) - phi
-        own = np.column_stack(columns) * root
-    parts = np.split(own, np.searchsorted(cloud.scrambling, np.arange(1, SCRAMBLINGS)))
-    return np.array([part.T @ part for part in (pooled, *parts)])
+        columns[1] = region.phi(found.nudged()[cloud.scrambling, np.arange(len(cloud))]) - phi
+        moved = np.column_stack(columns) * root
+    # Each scrambling also carries, to first order, its own share of the error in π_k.
+    cuts = np.searchsorted(cloud.scrambling, np.arange(1, SCRAMBLINGS))
+    plain, nudged = (np.array([v.T @ v for v in np.split(rows, cuts)]) for rows in (pooled, moved))
+    return np.concatenate([plain.sum(axis=0)[None], plain + (nudged - plain) / NUDGE])
 
 
 def _term(kind: type, sums: Array, size: int) -> Array:

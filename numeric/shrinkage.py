@@ -28,14 +28,14 @@ class Shrinkage:
     def __init__(self, line: Spine, threshold: float, interpretation: str) -> None:
         self.line, self.region, self.interpretation = line, line.regions[1], interpretation
         self.first = np.sqrt(threshold)
-        self.last = self.first + MARGIN
+        self.last, self._origin = self.first + MARGIN, self.first - 0.01
 
     def __call__(self, t: Array, dps: int | None = None, tabulate: bool = False) -> Array:
         """d(t), for t at or past the threshold."""
         if is_exact(t):
             return 1 - self._solve(t, dps) / t
         if tabulate:
-            return self._table(np.minimum(t, self.last))
+            return self._table(np.sqrt(np.minimum(t, self.last) - self._origin))
         d, near = np.zeros(len(t)), t < self.last
         if near.any():
             d[near] = 1 - self._solve_to_tolerance(t[near]) / t[near]
@@ -43,7 +43,9 @@ class Shrinkage:
 
     @cached_property
     def _table(self) -> "Table":
-        return Table(self, self.first, self.last, 256, depth=2)
+        """Over √(t − origin), as d bends most just past the threshold."""
+        ends = np.sqrt(np.array([self.first, self.last]) - self._origin)
+        return Table(lambda root: self(self._origin + root**2), ends[0], ends[1], 200, depth=2)
 
     @cached_property
     def _forward(self) -> tuple[Array, Array, Array]:
@@ -107,13 +109,15 @@ class Table:
         position = (t - self.low) / self.width
         cell = position.astype(np.intp)
         position -= cell
-        values = self.coefficients[0].take(cell)
+        # The cells are in range, and "wrap" skips NumPy's check of that.
+        values = self.coefficients[0].take(cell, mode="wrap")
         for row in self.coefficients[1:]:
             values *= position
-            values += row.take(cell)
+            values += row.take(cell, mode="wrap")
         if self.failed.any():
-            for index in np.unique(cell[self.failed[cell]]).tolist():
-                rows = cell == index
+            unsettled = np.flatnonzero(self.failed[cell])
+            for index in np.unique(cell[unsettled]).tolist():
+                rows = unsettled[cell[unsettled] == index]
                 values[rows] = self._within(index)(t[rows])
         return values
 

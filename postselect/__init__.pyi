@@ -16,6 +16,7 @@ from .symbolic.calculus import jacobian as jacobian
 from .symbolic.simplify import simplify as simplify
 from .symbolic.printing import Formulas as Formulas
 from .symbolic.printing import latex as latex
+from .symbolic.printing import latex_document as latex_document
 from .symbolic.structure import real_matrix as real_matrix
 from .symbolic.calculus import derivative as derivative
 from .symbolic.models import Model as Model

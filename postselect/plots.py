@@ -46,7 +46,7 @@ def draw_points(
     axes: Axes, table: Any, column: str, colour: str, marker: str, label: str | None = None
 ) -> None:
     if column in table:
-        style = {"color": colour, "markersize": 4.5, "markerfacecolor": "white", "capsize": 3}
+        style: Any = {"color": colour, "markersize": 4.5, "markerfacecolor": "white", "capsize": 3}
         points = table.iloc[:, 0], table[column], 2 * table[f"{column}_se"]
         axes.errorbar(*points, fmt=marker, label=label, zorder=4, **style)
 

@@ -56,7 +56,11 @@ class Problem:
         return problem
 
     def __repr__(self) -> str:
-        return f"{self.name}({', '.join(f'{k}={v}' for k, v in self.settings.items())})"
+        shown = (
+            f"{name}={'×'.join(map(str, np.shape(value))) + ' array' if np.ndim(value) else value}"
+            for name, value in self.settings.items()
+        )
+        return f"{self.name}({', '.join(shown)})"
 
     def select(self, x: ArrayLike) -> Any:
         """The selected candidate for (N,) data, or one for each row of (batch, N) data."""

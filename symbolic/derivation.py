@@ -1,6 +1,7 @@
 """One candidate's formulas under one interpretation, and how to show them as a paper would."""
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from typing import Any
@@ -12,8 +13,15 @@ from postselect.symbolic.interpretations import Jet, ScoreMoments, has_affine_sc
 from postselect.symbolic.models import Model
 from postselect.symbolic.printing import Formulas
 from postselect.symbolic.simplify import simplify
-from postselect.symbolic.special import LogAddExp, Ncx2LogCdf, Ncx2LogPdf, Ncx2LogSf, as_paper
-from postselect.symbolic.trees import is_matrix, mapped, nodes, replaced
+from postselect.symbolic.special import (
+    LogAddExp,
+    LogFunction,
+    Ncx2LogCdf,
+    Ncx2LogPdf,
+    Ncx2LogSf,
+    as_paper,
+)
+from postselect.symbolic.trees import free, nodes, replaced
 
 _SUBSCRIPTS = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
 _LATEX = {
@@ -68,7 +76,10 @@ class RegionFormulas:
 
     def _named_jet(self, letter: str, arguments: tuple[Any, ...], size: Any) -> Jet:
         name = {"π": "pi", "α": "alpha"}.get(letter, letter)
-        value = sp.log(sp.Function(f"{name}_{self.k}", positive=True)(*arguments))
+        labels = (
+            sp.Symbol(argument.name) if argument.is_Matrix else argument for argument in arguments
+        )
+        value = sp.log(sp.Function(f"{name}_{self.k}", positive=True)(*labels))
         label = self._label(letter)
         return Jet(value, Named(f"∇log {label}", size, 1), Named(f"∇²log {label}", size, size))
 
@@ -160,14 +171,26 @@ class RegionFormulas:
     def _conditional_moments(self) -> tuple[Any, ...]:
         if not has_affine_score(self.truth):
             return None, None
-        free = interpretations.free_mean(self.truth).params
+        free_mean = interpretations.free_mean(self.truth)
+        mean = free_mean.params
         if self.closed_log_p is None:
-            log_p = self._named_jet("p", (free,), free.rows)
+            log_p = self._named_jet("p", free_mean.blocks, mean.rows)
         else:
-            log_p = Jet.of(self.closed_log_p, free)
-        moments = interpretations.conditional_moments(free, self.truth.cov, log_p)
-        at_truth = {} if free == self.truth.mean else {free: self.truth.mean}
-        return tuple(simplify(replaced(moment, at_truth)) for moment in moments)
+            log_p = Jet.of(self.closed_log_p, mean)
+        moments = interpretations.conditional_moments(mean, self.truth.cov, log_p)
+        at_truth = {} if mean == self.truth.mean else {mean: self.truth.mean}
+        return tuple(simplify(replaced(replaced(m, at_truth), self._as_phi)) for m in moments)
+
+    @cached_property
+    def _as_phi(self) -> dict[Any, Any]:
+        """New names for the truth's parameters where the candidate uses the same ones."""
+        taken = {block.name for block in self.model.blocks}
+        return subscripted([block for block in self.truth.blocks if block.name in taken], "true")
+
+    @property
+    def phi(self) -> Any:
+        """The symbols of the true parameters, in the conditional moments."""
+        return replaced(sp.sympify(self.truth.params), self._as_phi)
 
     @property
     def conditional_mean(self) -> Any:
@@ -200,10 +223,13 @@ class RegionFormulas:
                 where |= {self.mu: self.conditional_mean, self.Sigma: self.conditional_covariance}
         names = self._noncentralities([*rows.values(), *where.values()])
 
+        where = {name: replaced(expr, names) for name, expr in where.items()}
+        ratios, meanings = _name_ratios(list(where.values()))
+        where = {name: replaced(expr, ratios) for name, expr in where.items()} | meanings
+
         def readable(expr: Any) -> Any:
             plain = as_paper(replaced(expr, names), cdf_differences=True)
-            plain = simplify(replaced(plain, {sp.log(1, evaluate=False): sp.S.Zero}))
-            return _gathered(plain) if is_matrix(plain) else plain
+            return simplify(replaced(plain, {sp.log(1, evaluate=False): sp.S.Zero}))
 
         return Formulas(
             f"Candidate {self.k}, {self.interpretation} interpretation",
@@ -216,23 +242,40 @@ class RegionFormulas:
         tails = Ncx2LogCdf | Ncx2LogSf | Ncx2LogPdf
         found = {n.args[-1] for expr in exprs for n in nodes(expr) if isinstance(n, tails)}
         assumed = [nc for nc in sp.ordered(found) if nc.has(*self.model.blocks)]
-        actual = [nc for nc in sp.ordered(found) if nc.has(*self.truth.blocks)]
+        actual = [nc for nc in sp.ordered(found) if free(nc) & free(self.phi)]
         names = dict(zip(actual, [sp.Symbol("lambda")], strict=False))
         return names | dict(zip(assumed, [sp.Symbol(f"lambda_{self.k}")], strict=False))
 
 
-def _gathered(expr: Any) -> Any:
-    """`expr` with the terms of each scalar sum that share a denominator put over it together."""
-    if is_matrix(expr):
-        return mapped(_gathered, expr)
-    if expr.is_Mul:
-        return sp.Mul(*map(_gathered, expr.args))
-    if not expr.is_Add:
-        return expr
-    tops: dict[Any, Any] = {}
-    for top, bottom in map(sp.fraction, expr.args):
-        tops[bottom] = tops.get(bottom, 0) + top
-    return sp.factor_terms(sp.Add(*(top / bottom for bottom, top in tops.items())), fraction=False)
+def _name_ratios(exprs: list[Any]) -> tuple[dict[Any, Any], dict[Any, Any]]:
+    """A letter for each ratio of tails: what replaces it and its powers, and what it stands for."""
+    found = {
+        n for expr in exprs for n in nodes(expr) if isinstance(n, sp.exp) and n.has(LogFunction)
+    }
+    taken = {str(symbol) for expr in exprs for symbol in free(expr)}
+    letters = (sp.Symbol(letter) for letter in "abcdghuvw" if letter not in taken)
+    names: dict[Any, Any] = {}
+    meanings: dict[Any, Any] = {}
+    for power in sorted(found, key=lambda node: (len(nodes(node)), sp.default_sort_key(node))):
+        degree, ratio = power.args[0].primitive()
+        # Twice a density is the paper's difference of two cdfs.
+        scale = 2 if ratio.has(Ncx2LogPdf) else 1
+        meaning = scale * sp.exp(ratio)
+        if letter := meanings.get(meaning) or next(letters, None):
+            meanings[meaning], names[power] = letter, (letter / scale) ** degree
+    return names, {letter: meaning for meaning, letter in meanings.items()}
+
+
+def subscripted(symbols: Collection[Any], label: Any) -> dict[Any, Any]:
+    """A copy of each Symbol and MatrixSymbol, with a subscript; also in the matrices' sizes."""
+    copies = {
+        s: sp.Symbol(f"{s.name}_{label}", **s.assumptions0) for s in symbols if not s.is_Matrix
+    }
+    return copies | {
+        s: sp.MatrixSymbol(f"{s.name}_{label}", *(copies.get(size, size) for size in s.shape))
+        for s in symbols
+        if s.is_Matrix
+    }
 
 
 def _minus(left: Any, right: Any) -> Any:

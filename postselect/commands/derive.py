@@ -31,6 +31,7 @@ def command(
     """Print pdfs, scores, Hessians, A and B in closed form.
 
     With no FILE these are for Section VII of the paper, whose k = 1, 2 are candidates 0, 1 here.
+    F_r(γ; λ) is the noncentral χ² cdf, and μ and Σ are the data's moments given the selection.
     FILE is a Python file that defines models or problems; it is run.
     """
     from postselect.symbolic.printing import latex_document

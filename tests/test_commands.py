@@ -1,0 +1,70 @@
+"""`reproduce` and `derive`, and what the command does before any of them."""
+
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from click.testing import CliRunner
+from numpy.testing import assert_allclose
+
+from postselect.cli import main
+
+CURVES = ["mse_msl", "mse_msnl", "mse_psml", "bound_naive", "bound_normalized", "bound_selective"]
+
+
+def run(*arguments):
+    result = CliRunner().invoke(main, list(map(str, arguments)))
+    assert result.exit_code == 0, result.output
+    return result.stdout
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    out = tmp_path_factory.mktemp("figures")
+    assert "ours is another" in run("reproduce", "--out", out, "--trials", 5000, "--seed", 7)
+    return out
+
+
+@pytest.mark.parametrize(
+    ("name", "oracle", "ends"),
+    [
+        ("figure2", 2, ["conventional_mcrb", "oracle_crb"]),
+        ("figure3", 4, ["oracle_crb", "conventional_mcrb"]),
+    ],
+)
+def test_reproduce(folder, name, oracle, ends):
+    assert (folder / f"{name}.png").read_bytes().startswith(b"\x89PNG")
+    assert (folder / f"{name}.pdf").read_bytes().startswith(b"%PDF")
+    table = pd.read_csv(folder / f"{name}.csv")
+    assert_allclose(table["oracle_crb"], oracle)
+    assert_allclose(table["bound_naive"], table["mse_msl"], rtol=1e-12)
+    first, last = table.iloc[0], table.iloc[-1]
+    assert first["p_1"] > 0.999 and last["p_0"] > 1 - 1e-9
+    assert_allclose(first[CURVES], first[ends[0]], rtol=1e-3)
+    assert_allclose(last[CURVES], last[ends[1]], rtol=1e-7)
+    assert_allclose(last["bias_psml"], last["bias_anti_oracle"], atol=1e-7)
+    points = table.dropna()
+    for estimator in ("msl", "msnl", "psml", "oracle_ml", "anti_oracle"):
+        error = points[f"simulated_mse_{estimator}"] - points[f"mse_{estimator}"]
+        assert len(error) == 13
+        assert np.all(error.abs() < 4.5 * points[f"simulated_mse_{estimator}_se"])
+
+
+def test_derive_prints_the_papers_formulas():
+    text = run("derive", "-i", "selective")
+    assert "(F_r(γ; λ_1) - F_{r+2}(γ; λ_1)) P⊥ θ/(σ²·(1 - F_r(γ; λ_1)))" in text
+    assert max(map(len, text.splitlines())) < 100
+    assert r"\begin{document}" in run("derive", "--latex")
+    assert len(json.loads(run("derive", "--json"))) == 7
+
+
+def test_help_imports_no_mathematics():
+    code = (
+        "import sys; from postselect.cli import main; main(['--help'], standalone_mode=False);"
+        "sys.exit(bool({'sympy', 'scipy', 'numpy'} & set(sys.modules)))"
+    )
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert done.returncode == 0 and "reproduce" in done.stdout
