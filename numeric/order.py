@@ -17,9 +17,9 @@ from postselect.numeric.fits import Fit
 from postselect.numeric.newton import Jet, maximise
 from postselect.numeric.order_walks import log_ahead, log_behind, under_noise
 from postselect.numeric.quantities import Lift
-from postselect.numeric.reduced import Reduced, blocks, refuse_digits
+from postselect.numeric.reduced import ROUGH_STEP, Reduced, blocks, refuse_digits
 from postselect.numeric.regions import Probability, corrected
-from postselect.numeric.results import Bound, Estimate, RegionBound
+from postselect.numeric.results import BiasedBound, Bound, Estimate, RegionBound, Risk
 from postselect.numeric.solver import Effort
 from postselect.numeric.spine import Spine
 from postselect.symbolic import subspace
@@ -28,8 +28,6 @@ from postselect.symbolic.interpretations import Candidate
 from postselect.symbolic.rules import Rule, always
 
 MAX_EXACT_COLUMNS = 256
-ROUGH_STEP = 1e-4
-"""Newton's last step is still taken, so the error is about the square of this."""
 
 
 def best_order(z: Array, columns: int, penalty: float) -> Array:
@@ -148,6 +146,14 @@ class Order(Reduced):
             return self._coefficients(z[selected == k, :k])
 
         return self._estimate(selected, z @ (self.sigma * self.Q.T), theta, interpretation)
+
+    def risk(self, phi: Array, interpretation: str, effort: Effort) -> Risk:
+        point, lift = self._place(phi)
+        return replace(self.reduced.risk(point, interpretation, effort), lift=lift)
+
+    def biased_bound(self, phi: Array, interpretation: str, effort: Effort) -> BiasedBound:
+        point, lift = self._place(phi)
+        return replace(self.reduced.biased_bound(point, interpretation, effort), lift=lift)
 
     def fixed(self, k: int) -> "Order":
         choice = self.reduced.regions[k].k

@@ -10,8 +10,8 @@ import numpy as np
 from postselect.numeric.arrays import Array, is_exact
 from postselect.numeric.models import NumericModel
 from postselect.numeric.newton import Jet
-from postselect.numeric.quantities import Lift
-from postselect.numeric.results import BiasedBound, Bound, Estimate, RegionBound, Risk
+from postselect.numeric.quantities import Lift, check_dense
+from postselect.numeric.results import Bound, Estimate, RegionBound
 from postselect.numeric.solver import Effort, Solver
 from postselect.numeric.spine import Spine
 from postselect.symbolic import subspace
@@ -26,6 +26,8 @@ NO_DIGITS = (
 )
 MAX_SIGNAL = 1e50
 HESSIAN_ENTRIES = 2**19
+ROUGH_STEP = 1e-4
+"""Ends Newton's method inside a simulation. That step is still taken, so the error is about its square."""
 
 
 class Reduced(Solver):
@@ -68,6 +70,7 @@ class Reduced(Solver):
             assert rule.jet is not None
             if is_exact(theta):
                 raise InputError(NO_DIGITS)
+            check_dense(model.dimension)
             means = model.mean(np.eye(model.dimension))[..., 0]
             slope = self._coordinates(self.sigma * means)[:, : model.dimension] / self.sigma
             value, gradient, hessian = rule.jet(k, model, theta @ slope, True)
@@ -107,14 +110,6 @@ class Reduced(Solver):
         bound = self.reduced.bound(point, interpretation, effort)
         models = self.per_candidate(lambda k: self._lift_region(bound, k, phi))
         return replace(bound, lift=lift, models=models)
-
-    def risk(self, phi: Array, interpretation: str, effort: Effort) -> Risk:
-        point, lift = self._place(phi)
-        return replace(self.reduced.risk(point, interpretation, effort), lift=lift)
-
-    def biased_bound(self, phi: Array, interpretation: str, effort: Effort) -> BiasedBound:
-        point, lift = self._place(phi)
-        return replace(self.reduced.biased_bound(point, interpretation, effort), lift=lift)
 
     @cached_property
     def spine(self) -> Spine:

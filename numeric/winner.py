@@ -8,15 +8,15 @@ import sympy as sp
 
 from postselect.numeric import infinite
 from postselect.numeric.arrays import Array
-from postselect.numeric.newton import Jet
-from postselect.numeric.quantities import Lift
-from postselect.numeric.reduced import Reduced, blocks, refuse_digits
-from postselect.numeric.results import Bound, Estimate, RegionBound
+from postselect.numeric.newton import TOLERANCE, Jet
+from postselect.numeric.quantities import Lift, Probabilities, Quantity
+from postselect.numeric.reduced import ROUGH_STEP, Reduced, blocks, refuse_digits
+from postselect.numeric.results import BiasedBound, Bound, Estimate, RegionBound, Risk
 from postselect.numeric.solver import Effort
-from postselect.numeric.winner_gaps import log_win, meeting_point, near_tie
+from postselect.numeric.winner_gaps import log_win, log_wins, meeting_point, psml_by_gaps
 from postselect.symbolic import subspace
 from postselect.symbolic.errors import ConvergenceError, InputError
-from postselect.symbolic.interpretations import Candidate
+from postselect.symbolic.interpretations import INTERPRETATIONS, Candidate
 from postselect.symbolic.rules import Rule
 
 MAX_JOINT, MAX_BOUND = 1000, 256
@@ -35,7 +35,6 @@ def _check_size(n: int, limit: int, what: str) -> None:
 
 
 def _jet(k: int, model: Any, theta: Array, derivatives: bool) -> Jet:
-    _check_size(theta.shape[1], MAX_JOINT, "selection probabilities")
     return log_win(theta, k, derivatives)
 
 
@@ -96,24 +95,41 @@ class Winner(Reduced):
             z = np.take_along_axis(z, order, 1)
             shift = np.empty(z.shape)
             for rows in blocks(len(z), self.size):
-                shift[rows[:, None], order[rows]] = self._psml(z[rows]) - z[rows]
+                shift[rows[:, None], order[rows]] = self._psml(z[rows], effort) - z[rows]
             phi += self.sigma * shift
         return self._estimate(selected, phi, lambda k: phi[selected == k], interpretation)
 
-    def _psml(self, z: Array) -> Array:
+    def _psml(self, z: Array, effort: Effort) -> Array:
         """For sorted rows; NaN where no maximum was reached, as in a tie."""
         theta, margin, k = np.full(z.shape, np.nan), -z[:, -2], self.size - 1
-        if (wide := margin >= NARROW).any():
-            fit = self.reduced.fit(k, z[wide], "selective", Effort())
+        if (wide := margin >= (np.inf if effort.rough else NARROW)).any():
+            fit = self.reduced.fit(k, z[wide], "selective", effort)
             theta[wide] = np.where(fit.converged[:, None], fit.theta, np.nan)
         if (narrow := (margin > 0) & ~wide).any():
-            found, converged = near_tie(z[narrow], k)
+            found, converged = psml_by_gaps(z[narrow], k, ROUGH_STEP if effort.rough else TOLERANCE)
             theta[narrow] = np.where(converged[:, None], found, np.nan)
         return theta
 
+    def probabilities(self, phi: Array, effort: Effort) -> Any:
+        if self.choice is not None:
+            return super().probabilities(phi, effort)
+        refuse_digits(effort)
+        _check_size(self.size, MAX_JOINT, "selection probabilities")
+        return Probabilities.from_logs(Quantity(log_wins(self._place(phi)[0])))
+
     def bound(self, phi: Array, interpretation: str, effort: Effort) -> Bound:
-        _check_size(self.size, MAX_BOUND, "bounds")
+        _check_size(self.size, MAX_BOUND if self.choice is None else MAX_JOINT, "bounds")
         return super().bound(phi, interpretation, effort)
+
+    def _unselected(self, phi: Array) -> dict[str, Any]:
+        """The only estimate with a finite MSE is x itself, whoever wins."""
+        return self.fixed(0).bound(phi, "naive", Effort()).as_total()
+
+    def risk(self, phi: Array, interpretation: str, effort: Effort) -> Risk:
+        return Risk(estimator=INTERPRETATIONS[interpretation], **self._unselected(phi))
+
+    def biased_bound(self, phi: Array, interpretation: str, effort: Effort) -> BiasedBound:
+        return BiasedBound(estimator=INTERPRETATIONS[interpretation], **self._unselected(phi))
 
     def infinite_mse(self, phi: Array, interpretation: str) -> str:
         if self._is_corrected(interpretation):

@@ -5,10 +5,11 @@ needed of the winner follows from the mean and covariance of those gaps, which d
 """
 
 import numpy as np
-from scipy.special import erfcx
+from scipy.special import erfcx, log_ndtr
 
+from postselect.numeric import normal
 from postselect.numeric.arrays import Array
-from postselect.numeric.newton import Jet, maximise
+from postselect.numeric.newton import TOLERANCE, Jet, maximise
 
 DROP = 38.0
 """The integral stops where its logarithm has fallen this far."""
@@ -112,10 +113,23 @@ def log_win(theta: Array, k: int, derivatives: bool) -> Jet:
     return value, slope, bend
 
 
-def near_tie(x: Array, k: int) -> tuple[Array, Array]:
-    """PSML where x[:, k] = 0 wins narrowly, and whether it was reached.
+def log_wins(theta: Array) -> Array:
+    """The same for every k, for (n,) means whose largest is zero. Likely winners share nodes."""
+    step = 0.6 / np.sqrt(len(theta) + 25)
+    u = np.arange(-12, 10, step)[:, None] - theta
+    below = log_ndtr(u)
+    logs = below.sum(axis=1, keepdims=True) - below + normal.logpdf(u)
+    peak = logs.max(axis=0)
+    value = peak + np.log(step * np.exp(logs - peak).sum(axis=0))
+    for k in np.flatnonzero((logs[0] > peak - DROP) | (theta < -BEHIND)).tolist():
+        value[k] = log_win(theta[None], k, False)[0][0]
+    return np.minimum(value, 0)
 
-    The likelihood and log π_k then cancel to the square of the margin. Their difference is the
+
+def psml_by_gaps(x: Array, k: int, tolerance: float = TOLERANCE) -> tuple[Array, Array]:
+    """PSML where x[:, k] = 0 wins, however narrowly, and whether it was reached.
+
+    The likelihood and log π_k cancel to the square of the margin. Their difference is the
     log-likelihood of the gaps, and that of the average of x, which makes Σθ = Σx.
     """
     observed = np.delete(x, k, axis=1)
@@ -127,6 +141,6 @@ def near_tie(x: Array, k: int) -> tuple[Array, Array]:
         fit = np.where(ahead, (theta - data / 2) * data, -((theta - data) ** 2) / 2)
         return fit.sum(axis=1) - log_mass, data + gaps, -covariance
 
-    theta, converged = maximise(objective, near - 1 / near)
+    theta, converged = maximise(objective, near - np.exp(near - near**2 / 8) / near, tolerance)
     shift = theta - near
     return np.insert(observed + shift, k, -shift.sum(axis=1), axis=1), converged

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from scipy import special
 
 import postselect as ps
-from postselect.numeric.winner_gaps import log_win, near_tie
+from postselect.numeric.winner_gaps import log_win, psml_by_gaps
 
 SIGMA = 0.7
 PHI = np.array([0.1, 1.0, 0.5, 1.2, -0.4])
@@ -75,7 +75,7 @@ def test_psml_of_two_down_to_a_near_tie(margin):
 
 def test_the_near_tie_route_agrees_with_the_spine():
     x = np.array([[-3, -0.03, 0, -0.05, -900], [-1, -2, 0, -0.5, -0.4]])
-    theta, converged = near_tie(x, 2)
+    theta, converged = psml_by_gaps(x, 2)
     assert converged.all()
     assert_allclose(theta, ps.winner(5).estimate(x, "psml").phi, rtol=1e-9, atol=1e-9)
 
@@ -96,6 +96,8 @@ def test_quadrature_against_a_much_finer_rule(n, lead):
     expected = special.logsumexp(logs) + np.log(0.005 / np.sqrt(2 * np.pi))
     found = log_win(lead * np.eye(1, n), 0, False)[0]
     assert_allclose(found, expected, rtol=1e-11, atol=1e-11)
+    shared = ps.winner(n).probabilities(lead * np.eye(n)[0]).log[0]
+    assert shared == pytest.approx(expected, rel=1e-11, abs=1e-11)
 
 
 @settings(max_examples=30, deadline=None, derandomize=True)
