@@ -23,6 +23,7 @@ from postselect.symbolic.special import (
 )
 from postselect.symbolic.trees import free, nodes, replaced
 
+_LAMBDA = sp.Symbol("lambda")
 _SUBSCRIPTS = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
 _LATEX = {
     "∇²": r"\nabla^2", "∇": r"\nabla", "log ": r"\log ", "π": r"\pi", "α": r"\alpha",
@@ -243,7 +244,7 @@ class RegionFormulas:
         found = {n.args[-1] for expr in exprs for n in nodes(expr) if isinstance(n, tails)}
         assumed = [nc for nc in sp.ordered(found) if nc.has(*self.model.blocks)]
         actual = [nc for nc in sp.ordered(found) if free(nc) & free(self.phi)]
-        names = dict(zip(actual, [sp.Symbol("lambda")], strict=False))
+        names = dict(zip(actual, [_LAMBDA], strict=False))
         return names | dict(zip(assumed, [sp.Symbol(f"lambda_{self.k}")], strict=False))
 
 
@@ -256,7 +257,7 @@ def _name_ratios(exprs: list[Any]) -> tuple[dict[Any, Any], dict[Any, Any]]:
     letters = (sp.Symbol(letter) for letter in "abcdghuvw" if letter not in taken)
     names: dict[Any, Any] = {}
     meanings: dict[Any, Any] = {}
-    for power in sorted(found, key=lambda node: (len(nodes(node)), sp.default_sort_key(node))):
+    for power in sorted(found, key=lambda n: (n.has(_LAMBDA), len(nodes(n)), str(n))):
         degree, ratio = power.args[0].primitive()
         # Twice a density is the paper's difference of two cdfs.
         scale = 2 if ratio.has(Ncx2LogPdf) else 1

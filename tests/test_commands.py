@@ -55,7 +55,8 @@ def test_reproduce(folder, name, oracle, ends):
 
 def test_derive_prints_the_papers_formulas():
     text = run("derive", "-i", "selective")
-    assert "(F_r(γ; λ_1) - F_{r+2}(γ; λ_1)) P⊥ θ/(σ²·(1 - F_r(γ; λ_1)))" in text
+    assert "score = (x - θ)/σ² - a P⊥ θ/σ²" in text
+    assert "a = (F_r(γ; λ_1) - F_{r+2}(γ; λ_1))/(1 - F_r(γ; λ_1))" in text
     assert max(map(len, text.splitlines())) < 100
     assert r"\begin{document}" in run("derive", "--latex")
     assert len(json.loads(run("derive", "--json"))) == 7
