@@ -51,9 +51,7 @@ class Observations:
                 cov if model.variance is not None else np.diagonal(cov)[:, None], mean.shape
             )
             self._moments = mean.ravel(), variance.ravel()
-            is_varied = (
-                is_varied or np.any(mean != mean.flat[0]) or np.any(variance != variance.flat[0])
-            )
+            is_varied |= any(np.any(part != part[0]) for part in self._moments)
         else:
             self._term = numeric.per_draw([model.draws.term])
             is_varied = is_varied or model.draws.term.has(INDEX)
@@ -177,9 +175,9 @@ class Observations:
     def _pieces(self, level: int, draws: slice, cuts: Array | None) -> tuple[Array, Array, Array]:
         (low, high), (mode, width) = self.ends[:, draws], (part[draws] for part in self._bulk)
         is_finite = [not end.is_infinite for end in (self.support.low, self.support.high)]
-        marks = [self._landmarks[:, draws], *([] if cuts is None else [cuts])]
+        given = [self._landmarks[:, draws], *([] if cuts is None else [cuts])]
         marks = np.vstack(
-            [*marks, *np.array([low, high])[is_finite], to_mpmath(mode) if self.is_exact else mode]
+            [*given, *np.array([low, high])[is_finite], to_mpmath(mode) if self.is_exact else mode]
         )
         is_marked = np.abs(floats(marks[:-1]) - mode).min(axis=0, initial=np.inf) < width / 4
         marks = np.sort(np.clip(marks[:-1] if is_marked.all() else marks, low, high), axis=0)

@@ -83,7 +83,7 @@ def evaluate(
     except Unidentified:
         raise
     except (InputError, DerivationError, ConvergenceError) as cause:
-        raise InputError(f"{error}; with trial values, {cause}") from None
+        raise InputError(f"{cause} ({error}, so trial values were used)") from None
     first, second = results
     slack = 10 * max(first.accuracy, second.accuracy)
     fields = {name: (getattr(first, name), getattr(second, name)) for name in ("matrix", "A", "B")}
@@ -113,6 +113,10 @@ def _evaluate(
             if best is not None and best.accuracy <= (10.0 ** -min(dps, 300) if dps else TARGET):
                 if pair.condition > 1e24 and not dps:
                     pair.require_stable(best, digits)
+                if dps and any(
+                    model.log_pdf.has(sp.Float) for model in (assumed, truth or assumed)
+                ):
+                    return replace(best, accuracy=1e-15, method=f"{best.method}, from floats")
                 return best if dps else _rounded(best)
     if best is not None and not dps and (best.accuracy <= TOLERABLE or "sampling" in best.method):
         return _rounded(best)
@@ -189,9 +193,9 @@ class _Pair:
         self.route = route = moments(self.assumed, self.truth, as_numbers(self.phi))
         theta, unit = route.phi, 10.0 ** -min(digits + GUARD_DIGITS, 300) if digits else 2e-16
         if not self.is_fisher:
-            theta = self._pseudo_true(route, digits)
-            if theta is None:
+            if (peak := self._pseudo_true(route, digits)) is None:
                 return None
+            theta = peak
         self._check_models(theta, route.phi)
         B = route.B(theta)
         A = -B if self.is_fisher else route.jet(theta[None])[2][0]

@@ -18,7 +18,7 @@ def least_squares(numeric: Any, root: Array | None) -> Callable[[Array], tuple[A
         white = (design if root is None else np.linalg.solve(root, design)).reshape(d, -1)
         flat = _stacked(white, numeric)
         lengths = np.maximum(np.linalg.norm(flat, axis=1), 1e-300)
-        solver = np.linalg.pinv(flat / lengths[:, None], rtol=None) / lengths
+        solver = np.linalg.pinv(flat / lengths[:, None], 1e-13) / lengths
         is_identified = round(np.sum(flat.T * solver)) == d
         if model.complex:
             solver = solver[: offset.size] - 1j * solver[offset.size :]

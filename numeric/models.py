@@ -45,7 +45,7 @@ class NumericModel:
     @cached_property
     def known(self) -> dict[Any, Any]:
         """The values, with the sizes that their shapes imply."""
-        known = {}
+        known: dict[Any, Any] = {}
         for symbol, value in self.values.items():
             shape = symbol.shape if isinstance(symbol, sp.MatrixSymbol) else ()
             if isinstance(symbol, sp.IndexedBase) and symbol in self.model.symbols:
@@ -196,9 +196,18 @@ class NumericModel:
     def _confined(self, value: Array, x: Array, theta: Array) -> Array:
         if np.isfinite(self.limits).any():
             value = np.where(self.admits(theta), value, -np.inf)
+        if self._has_moving_covariance:
+            cov = np.nan_to_num(floats(self.covariance(theta)), posinf=0, neginf=0)
+            value = np.where(np.linalg.eigvalsh(cov)[..., 0] > 0, value, -np.inf)
         if self.model.support.low.is_infinite and self.model.support.high.is_infinite:
             return value
         return np.where(self.supports(x, theta).all(axis=-1), value, -np.inf)
+
+    @cached_property
+    def _has_moving_covariance(self) -> bool:
+        """A positive determinant does not make such a matrix a covariance."""
+        model = self.model
+        return model.cov is not None and model.variance is None and model.cov.has(*model.blocks)
 
     def supports(self, x: Array, theta: Array) -> Array:
         """Which entries of x lie between the ends of the support."""
@@ -388,7 +397,7 @@ def _quantile(kind: str, level: Array, *shape: Array) -> Array:
     from scipy import special, stats
 
     if kind == "gamma":
-        return special.gammaincinv(*shape, level)
+        return -np.log1p(-level) if np.all(shape[0] == 1) else special.gammaincinv(*shape, level)
     if kind == "beta prime":
         return special.betaincinv(*shape, level) / special.betainccinv(*shape[::-1], level)
     if kind == "finite":

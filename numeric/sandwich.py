@@ -68,9 +68,13 @@ def fit(model: Model, data: Any, values: dict[Any, Any], dps: int | None) -> Fit
         (theta,), (converged,) = numeric.maximum_likelihood(x[None])
         A = numeric.jet(x, theta)[2]
         condition, direction = conditioning(-A, 1e-16) if np.isfinite(A).all() else (-np.inf, None)
-    if direction is not None and condition > 0:
-        raise unidentified(numeric.names, direction)
-    if not converged or condition < 0:
+        if direction is not None and condition > 0:
+            # A maximum at infinity flattens the Hessian too, but only out there.
+            elsewhere = _scores(numeric, x, np.linspace(0.3, 0.4, len(theta)))
+            square = None if elsewhere is None else elsewhere.T @ elsewhere
+            if square is None or not np.isfinite(square).all() or conditioning(square, 1e-16)[1]:
+                raise unidentified(numeric.names, direction)
+    if not converged or not 0 < condition < np.inf:
         raise ConvergenceError(
             "the likelihood has no strict maximum that could be found; it may lie at infinity or "
             "on the edge of the parameter space. Give the Model start= or bounds="
@@ -89,16 +93,17 @@ def fit(model: Model, data: Any, values: dict[Any, Any], dps: int | None) -> Fit
         cov = None if B is None else sandwich(A, B)
         se = None if cov is None else np.abs(np.diagonal(cov)) ** 0.5
         numbers = [theta, se, cov, inverse(-A), A, B, height]
-    numbers = [part if part is None else (part if dps else floats(part))[()] for part in numbers]
+    held: list[Any] = [
+        part if part is None else (part if dps else floats(part))[()] for part in numbers
+    ]
     method = (
         "least squares" if model.is_linear_gaussian else "maximum likelihood by Newton's method"
     )
-    method += (
-        "; no sandwich, for lack of independent observations"
-        if B is None
-        else f"; sandwich over {len(scores)} observations"
-    )  # type: ignore[arg-type]
-    return Fit(list(map(str, numeric.names)), *numbers, method, accuracy)  # type: ignore[call-arg,arg-type]
+    if scores is None or B is None:
+        method += "; no sandwich, for lack of independent observations"
+    else:
+        method += f"; sandwich over {len(scores)} observations"
+    return Fit(list(map(str, numeric.names)), *held, method, accuracy)  # type: ignore[call-arg]
 
 
 def _scores(numeric: NumericModel, x: Array, theta: Array) -> Array | None:

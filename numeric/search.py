@@ -11,6 +11,7 @@ import sympy as sp
 from postselect.numeric.arrays import Array
 from postselect.numeric.least_squares import project
 from postselect.numeric.newton import Jet, Objective, maximise
+from postselect.symbolic.calculus import derivative
 from postselect.symbolic.draws import entry_of
 from postselect.symbolic.errors import ConvergenceError
 from postselect.symbolic.models import Model
@@ -61,7 +62,7 @@ def global_maximum(
             if axes:
                 grid, heights = _profile(numeric, jet, x, rows, starts[:, 0], axes, cost)
                 peaks = _best(grid, _peaks(heights, axes), keep, hint[rows])
-                starts = np.concatenate([peaks, starts[:, :1]], axis=1)
+                starts = peaks if periods.any() else np.concatenate([peaks, starts], axis=1)
             if not np.isnan(hint).all():
                 given = np.where(np.isnan(hint[rows]), starts[:, 0], hint[rows])
                 starts = np.concatenate([given[:, None], starts], axis=1)
@@ -137,12 +138,12 @@ def _guesses(numeric: Any, x: Array, hint: Array) -> Array:
         [*plain, mean, sd, sd**2, 1 / mean, sd**-2, np.log(np.abs(mean)), *quantiles], 1
     )
     rng, size = np.random.default_rng(0), pool.shape[1]
-    choices = [
+    patterns = [
         np.tile(np.arange(size)[:, None], d),
         np.eye(d, dtype=int)[:64],
         1 - np.eye(d, dtype=int)[:64],
     ]
-    choices = np.unique(np.concatenate([*choices, rng.integers(size, size=(48, d))]), axis=0)
+    choices = np.unique(np.concatenate([*patterns, rng.integers(size, size=(48, d))]), axis=0)
     guesses, (low, high) = pool[:, choices], numeric.limits.T
     inside = np.where(
         np.isfinite(high),
@@ -172,7 +173,9 @@ def _structure(model: Model) -> tuple[dict[Any, tuple[Any, ...]], frozenset[Any]
     slopes, periodic = {}, set()
     for block in model.blocks:
         held = {
-            wave: wave.args[0].diff(block) for wave in waves if block.is_Symbol and wave.has(block)
+            wave: derivative(wave.args[0], block)
+            for wave in waves
+            if block.is_Symbol and wave.has(block)
         }
         held = {
             wave: slope / sp.I if wave.func == sp.exp else slope for wave, slope in held.items()
@@ -237,7 +240,7 @@ def _axes(numeric: Any, is_guided: bool, cost: int) -> tuple[dict[int, Array], A
             raise ConvergenceError(f"{trouble}; give the Model bounds= or start=")
         return {}, periods
     for place in loose:
-        axis = _wide_axis(numeric, *numeric.limits[place], int(min(room, 4000) ** (1 / len(loose))))
+        axis = _wide_axis(numeric, numeric.limits[place], int(min(room, 4000) ** (1 / len(loose))))
         axes |= {place: axis} if len(axis) else {}
     return axes, periods
 
@@ -253,9 +256,9 @@ def _period(slopes: Array) -> float:
     return 0.0
 
 
-def _wide_axis(numeric: Any, low: float, high: float, count: int) -> Array:
+def _wide_axis(numeric: Any, limits: Array, count: int) -> Array:
     """Where a delay, a width or a rate may lie: along the draws or covariates, or at any scale."""
-    count = min(count, 4 * numeric.size + 100)
+    (low, high), count = limits, min(count, 4 * numeric.size + 100)
     if np.isfinite(high - low):
         return np.linspace(low, high, count + 2)[1:-1]
     spans = [(0, numeric.size)] + [

@@ -40,7 +40,8 @@ def read_values(
     parts = [part for model in models for part in model.parts]
     symbols = {s for model in models for s in (*model.symbols, *model.blocks)} | set(others)
     symbols |= {part.whole for part in parts}
-    is_complex, values = any(model.complex for model in models), {}
+    is_complex = any(model.complex for model in models)
+    values: dict[Any, Any] = {}
     pairs = list(given.items())
     for key, value in pairs:
         if isinstance(key, sp.MatrixBase | tuple):

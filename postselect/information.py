@@ -24,6 +24,7 @@ from postselect.symbolic.information import UNNORMALISED, Information, Unidentif
 from postselect.symbolic.models import Model
 from postselect.symbolic.parameters import named_symbols
 from postselect.symbolic.printing import Formulas
+from postselect.symbolic.trees import replaced
 
 
 def crb(model: Model, of: Any = None) -> "InformationBound":
@@ -272,7 +273,11 @@ def _derive(bound: InformationBound, name: str) -> Any:
     model, truth = bound.model, bound.truth
     try:
         with bounded("the closed form"), model.declared(), (truth or model).declared():
-            return _step(information(model, truth), name, bound.functions)
+            derivation = information(model, truth)
+            result = _step(derivation, name, bound.functions)
+            parts = set(derivation.model.parts) - set(model.parts)
+            entries = {part.block: part.whole[part.place] for part in parts}
+            return result if name == "conditions" else replaced(sp.S(result), entries)
     except DerivationError as error:
         is_final = isinstance(error, Unidentified | InfiniteMoment) or str(error) == UNNORMALISED
         return DerivationError(str(error) if is_final else f"{error}; .at() gives numbers")

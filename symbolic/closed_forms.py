@@ -3,6 +3,7 @@
 import inspect
 import operator
 import sys
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import reduce
@@ -23,9 +24,11 @@ from postselect.symbolic.trees import children, holds, mapped, nodes, replaced
 
 MOST_CALLS = 12_000_000
 """The effort of one derivation, in Python calls: about ten seconds, and the same on any machine."""
+MOST_SECONDS = 20
+"""Of CPU time, for when the calls are few but their integers enormous."""
 
 _SUMMED = sp.Dummy("i", integer=True, nonnegative=True)
-_WHOLE = (sp.Sum, sp.Trace, sp.Determinant, MatrixElement, sp.Indexed, sp.Piecewise)
+_WHOLE = (sp.Sum, sp.Trace, sp.Determinant, MatrixElement, sp.Indexed, sp.Piecewise, sp.Abs)
 
 
 class _OutOfEffort(BaseException):
@@ -35,7 +38,7 @@ class _OutOfEffort(BaseException):
 @contextmanager
 def bounded(what: str) -> Iterator[None]:
     """Raise DerivationError once the block has used its effort; SymPy itself never gives up."""
-    previous, calls = sys.gettrace(), 0
+    previous, calls, deadline = sys.gettrace(), 0, time.thread_time() + MOST_SECONDS
     if getattr(previous, "__name__", "") == "_count_call":
         yield
         return
@@ -43,6 +46,8 @@ def bounded(what: str) -> Iterator[None]:
     def _count_call(frame: Any, event: str, arg: Any) -> None:
         nonlocal calls
         calls += 1
+        if calls % 64 == 0 and time.thread_time() > deadline:
+            calls += MOST_CALLS
         # A generator may be running only because it is being collected, which drops exceptions.
         if calls > MOST_CALLS and not frame.f_code.co_flags & inspect.CO_GENERATOR:
             raise _OutOfEffort
@@ -65,7 +70,7 @@ class Hidden:
 
     def hide(self, expr: Any) -> Any:
         if self._is_hidden(expr):
-            return self.symbols.setdefault(expr, sp.Dummy(real=True))
+            return self.symbols.setdefault(expr, sp.Dummy())
         return mapped(self.hide, expr) if children(expr) else expr
 
     def reveal(self, expr: Any) -> Any:
@@ -117,7 +122,9 @@ def tidy(expr: Any) -> Any:
 
 
 def _without_floats(expr: Any) -> Any:
-    return expr.xreplace({x: sp.Rational(repr(float(x))) for x in expr.atoms(sp.Float)})
+    if expr.is_Float:
+        return sp.Rational(repr(float(expr)))
+    return expr if isinstance(expr, _WHOLE) else mapped(_without_floats, expr)
 
 
 def _factored(expr: sp.Expr) -> sp.Expr:
@@ -176,6 +183,10 @@ def real_part(expr: Any) -> Any:
     else:
         terms = sp.Add.make_args(sp.expand(expr, power_exp=False))
         result = sp.Add(*(sp.re(sp.powsimp(term, combine="exp")) for term in terms))
+        squares = {
+            im**2: abs(im.args[0]) ** 2 - sp.re(im.args[0]) ** 2 for im in result.atoms(sp.im)
+        }
+        result = sp.expand_mul(result.xreplace(squares))
     return result.xreplace(back)
 
 
@@ -270,6 +281,8 @@ def inverse(matrix: Any) -> Any:
     hidden, result = Hidden(_is_irrational), sp.zeros(matrix.rows)
     plain = hidden.hide(_without_floats(matrix))
     for group in plain.connected_components():
+        if len(group) > 3 and len(plain.extract(group, group).free_symbols) > 16:
+            raise DerivationError("the inverse is too large to write out")
         try:
             top, bottom = DomainMatrix.from_Matrix(plain.extract(group, group)).inv_den()
         except DMNonInvertibleMatrixError:

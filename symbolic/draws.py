@@ -61,7 +61,7 @@ def as_support(support: Any, symbol: sp.Basic) -> Support:
     if isinstance(support, tuple | list):
         ends = [exact(end, "support") for end in support]
         if len(ends) == 2 and (isinstance(support, tuple) or sp.Tuple(*ends).has(sp.oo, -sp.oo)):
-            return Support(*ends, discrete=bool(symbol.is_integer))
+            return Support(ends[0], ends[1], bool(symbol.is_integer))
     if isinstance(support, sp.Interval):
         return Support(support.start, support.end, bool(symbol.is_integer))
     if support in (sp.S.Naturals0, sp.S.Naturals, sp.S.Integers):
@@ -82,7 +82,7 @@ def log_density(variable: Any) -> tuple[sp.Expr, Support, str]:
     from sympy.stats.rv import RandomSymbol
 
     found = variable.atoms(RandomSymbol) if isinstance(variable, sp.Expr) else set()
-    source = next(iter(found), None)
+    source: Any = next(iter(found), None)
     line = variable.xreplace({source: VALUE}) if len(found) == 1 else sp.S.Zero
     scale, shift = line.diff(VALUE), line.subs(VALUE, 0)
     law = getattr(getattr(source, "pspace", None), "distribution", None)
@@ -327,4 +327,4 @@ def score_jumps(term: sp.Expr, params: Sequence[Any]) -> bool:
         for corner in moving
         if corner.is_real
     )
-    return any(not abs(complex(bend.evalf(40))) < 1e-18 for bend in bends)
+    return any(not abs(complex(sp.N(bend, 40))) < 1e-18 for bend in bends)

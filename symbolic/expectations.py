@@ -95,8 +95,11 @@ def _independent(
             raise DerivationError("entries with symbolic indices may coincide; use numbers")
         stand_ins = {entry: sp.Dummy(real=True) for entry in used}
         expr = expr.xreplace(stand_ins)
+        whole = expr
         for entry, place in used.items():
             one = Draws(draws.term.xreplace({INDEX: place}), sp.S.One, draws.support)
+            # One entry's mean of zero must not hide that another's does not exist.
+            mean_of(whole.xreplace({stand_ins[entry]: VALUE}), one, conditions)
             expr = mean_of(expr.xreplace({stand_ins[entry]: VALUE}), one, conditions)
         return expr
     stand_ins, summands = {total: sp.Dummy() for total in sums}, []

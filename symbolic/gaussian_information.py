@@ -53,7 +53,7 @@ class _Gaussian(Information):
             true_entry, true_variance = self._cumulant(1), self._cumulant(2)
         else:
             self.draws, true_entry, true_variance = None, entry_of(source.mean), source.variance
-        entries = entry_of(mean), assumed.variance, true_entry, true_variance
+        entries: Any = entry_of(mean), assumed.variance, true_entry, true_variance
         self.by_entry = None not in entries and all(block.is_Symbol for block in self.theta)
         if self.by_entry:
             self.mu, self.m, self.Sigma = entries[0], true_entry, true_variance
@@ -234,7 +234,7 @@ def as_gaussian(model: Model) -> Model | None:
     cov = sp.Inverse(canonical(-hessian(model.log_pdf, data)))
     origin = {entry: sp.ZeroMatrix(*entry.shape) if entry.is_Matrix else 0 for entry in entries}
     mean = simplify(sp.MatMul(cov, gradient(model.log_pdf, data).xreplace(origin)))
-    guides = {"start": dict(model.start), "bounds": dict(model.bounds)}
+    guides: dict[str, Any] = {"start": dict(model.start), "bounds": dict(model.bounds)}
     return Model.gaussian(mean, simplify(cov), model.blocks, **guides)
 
 

@@ -118,6 +118,7 @@ class Information:
         matrix = left if self.truth is None else _product(left, B, left)
         if of is None:
             return matrix
+        of = of.xreplace(dict(self.model.forms))
         slope = self.at_solution(jacobian(of, self.model.params, complex=False))
         slope = slope.as_explicit() if isinstance(matrix, sp.MatrixBase) else slope
         return _product(
