@@ -76,6 +76,7 @@ TRUE = [
     (eye, hat, ">="),
     (C + C.I, 2 * eye, ">="),
     (C, 0, ">"),
+    (sp.tanh(1000), 1, "<"),
 ]
 
 FALSE = [
@@ -110,6 +111,8 @@ FALSE = [
     (Trace(hat), N),
     (Z.adjoint(), Z.T),
     (x**2 > 0,),
+    (exp(x) > 1 + x,),
+    (hat, 0, ">"),
     (exp(x) >= Rational(272, 100) * x,),
     (exp(x) >= 3 * x - Rational(2958, 10000),),
     (a**10 <= exp(a) + 10**5,),

@@ -129,6 +129,10 @@ class Bench:
         """E_p[f(x) | Ψ = k]."""
         return np.tensordot(self._given[k], f(self.regions[k].x), 1)
 
+    def mse(self, k: int, error: Function) -> Array:
+        """(39) and (44), from θ̂ less its target; with one candidate, (4)."""
+        return self.given(k, lambda x: outer(error(x)))
+
     @cached_property
     def theta(self) -> Array:
         return self.each(lambda _, region: region.theta)

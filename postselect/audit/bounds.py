@@ -119,7 +119,8 @@ def vanishing_gradient(equation: int, name: str, pdf: str) -> Claim:
         f"before-{equation}", f"at the pseudo-true vector, ∇log {pdf}(x; θ) = 0",
         per_region(lambda b, k, r: b.score(name, k, b.vartheta(name, k))(r.observed)), 0,
         expect="refuted",
-        note=f"The gradient vanishes in conditional mean, not at each x. That is all ({equation}) needs.",
+        note=f"The gradient vanishes in conditional mean, not at each x. "
+        f"That is all that ({equation}) needs.",
         correction=tried("mean", f"E[∇log {pdf} | Ψ = k] = 0", in_mean, lambda b: 1 + 0 * b.theta),
     )  # fmt: skip
 
@@ -181,19 +182,27 @@ def oracle_bound(id: str | int, says: str) -> Claim:
     )  # fmt: skip
 
 
-_f = sp.exp(-(x**2) / (2 * sigma**2)) / (sp.sqrt(2 * sp.pi) * sigma)
-_score = sp.log(_f).diff(x)
+def mean_square_of_rc3(f: Any, of: Any) -> Any:
+    """E[m²] for the least m of (55), where `of` is what is differentiated and f is the truth."""
+    return sp.Integral(sp.powsimp((of.diff(phi) / f) ** 2 * f), (x, -sp.oo, sp.oo))
+
+
+GAUSSIAN = sp.exp(-((x - phi) ** 2) / (2 * sigma**2)) / (sp.sqrt(2 * sp.pi) * sigma)
 
 CLAIMS = [
     defined(
-        55, "RC.3, a regularity condition on the assumed pdf", "Model.require_regular",
+        55, "RC.3, a regularity condition on the assumed pdf", "audit.bounds.mean_square_of_rc3",
         note="A hypothesis, so neither true nor false. The derivative is presumably meant to be of "
         "f and not of log f: as printed, the Gaussian of Section VII does not meet it.",
         asides=[
             Claim(
-                "printed", sp.Integral((_score / _f) ** 2 * _f, (x, -sp.oo, sp.oo)), 1 / sigma**2,
-                says="for a Gaussian, |∂log f|/f has a finite mean square, as |∂f|/f does",
-                at={sigma: 2}, expect="refuted",
+                "printed", mean_square_of_rc3(GAUSSIAN, sp.log(GAUSSIAN)), 1 / sigma**2,
+                says="for a Gaussian, |∂log f|/f has the mean square 1/σ², or any finite one",
+                at={sigma: 2, phi: 1}, expect="refuted",
+            ),
+            Claim(
+                "meant", mean_square_of_rc3(GAUSSIAN, GAUSSIAN), 1 / sigma**2,
+                says="|∂f|/f has the mean square 1/σ²", at={sigma: 2, phi: 1},
             ),
         ],
     ),

@@ -111,7 +111,8 @@ VANISHING_PI = {
 
 def tried(id: str | int, says: str, lhs: Any, rhs: Any = None, *more: Any, **options: Any) -> Claim:
     """A general statement, with sides that are functions of a Bench."""
-    options = {"on": GENERAL, "tolerance": TOLERANCE} | options
+    options.setdefault("on", GENERAL)
+    options.setdefault("tolerance", TOLERANCE)
     return Claim(id, lhs, rhs, *more, says=says, **options)
 
 

@@ -89,6 +89,14 @@ def printed(id: int, says: str, *rows: tuple[str, Any, Any], **options: Any) -> 
     return Claim(id, lambda row: row[0], lambda row: row[1](), says=says, on=on, **options)
 
 
+def least_squares(name: str, data: Any) -> tuple[str, Any, Any]:
+    return "k = 1", LEAST_SQUARES * data, lambda: maximiser(name, 1, data)
+
+
+def score_equation(name: str, data: Any, formula: Any) -> tuple[str, Any, Any]:
+    return "k = 2", formula, lambda: sigma**2 * derived(name, 2, "score", data)
+
+
 def information(name: str, log_z: Any) -> list[tuple[str, Any, Any]]:
     second = -I / sigma**2
     if log_z is not None:
@@ -147,8 +155,8 @@ CLAIMS = [
         ("twice the log likelihood ratio", sp.Trace(x.T * (I - H * LEAST_SQUARES) * x) / sigma**2,
          lambda: 2 * (profile(2) - profile(1))),
     ),
-    tried(83, "φ̂ is Hθ̂⁽¹⁾ on A₁, and θ̂⁽²⁾ on A₂", combined, on={"PSML, N = 2, σ = 0.7": DETECTION}),
-    printed(84, "λ = φᵀP⊥φ/σ²", ("the mean of the statistic", quadratic(phi), lambda: excess_mean(0))),
+    tried(83, "φ̂ is Hθ̂⁽¹⁾ on A₁, and θ̂⁽²⁾ on A₂", combined, on={"PSML, σ = 0.7": DETECTION}),
+    printed(84, "λ = φᵀP⊥φ/σ²", ("E[statistic] − r", quadratic(phi), lambda: excess_mean(0))),
     printed(
         85, "p₁ = F_r(γ; λ) and p₂ = 1 − p₁",
         *(
@@ -156,10 +164,11 @@ CLAIMS = [
             for k, p in ((1, F(r, quadratic(phi))), (2, 1 - F(r, quadratic(phi))))
         ),
         asides=by_quadrature(
-            "they are the integrals (10)", lambda b: np.array(problem().probabilities(b.phi)), lambda b: b.p
+            "they are the integrals (10)",
+            lambda b: np.array(problem().probabilities(b.phi)), lambda b: b.p,
         ),
     ),
-    printed(86, "λ⁽²⁾ = θᵀP⊥θ/σ²", ("the mean of the statistic", lambda_2, lambda: excess_mean(2))),
+    printed(86, "λ⁽²⁾ = θᵀP⊥θ/σ²", ("E[statistic] − r", lambda_2, lambda: excess_mean(2))),
     printed(
         87, "π₁ = F_r(γ; 0) and π₂ = 1 − F_r(γ; λ⁽²⁾)",
         ("k = 1", F(r, 0), lambda: sp.exp(derived(NAIVE, 1, "closed_log_pi"))),
@@ -172,25 +181,25 @@ CLAIMS = [
     ),
     printed(
         88, "MSL is (HᵀH)⁻¹Hᵀx, or x",
-        ("k = 1", LEAST_SQUARES * x, lambda: maximiser(NAIVE, 1, x)),
+        least_squares(NAIVE, x),
         ("k = 2", x, lambda: maximiser(NAIVE, 2, x)),
         asides=solves(NAIVE, "theta"),
     ),
-    printed(89, "MSNL is (HᵀH)⁻¹Hᵀx", ("k = 1", LEAST_SQUARES * x, lambda: maximiser(NORMALIZED, 1, x))),
+    printed(89, "MSNL is (HᵀH)⁻¹Hᵀx", least_squares(NORMALIZED, x)),
     printed(
         90, "MSNL's score equation",
-        ("k = 2", x - theta - drop / alpha * P * theta, lambda: sigma**2 * derived(NORMALIZED, 2, "score")),
+        score_equation(NORMALIZED, x, x - theta - drop / alpha * P * theta),
         asides=solves(NORMALIZED, "theta"),
     ),
-    printed(91, "PSML is (HᵀH)⁻¹Hᵀx", ("k = 1", LEAST_SQUARES * x, lambda: maximiser(SELECTIVE, 1, x))),
+    printed(91, "PSML is (HᵀH)⁻¹Hᵀx", least_squares(SELECTIVE, x)),
     printed(
         92, "PSML's score equation",
-        ("k = 2", x - theta - drop / pi_2 * P * theta, lambda: sigma**2 * derived(SELECTIVE, 2, "score")),
+        score_equation(SELECTIVE, x, x - theta - drop / pi_2 * P * theta),
         asides=solves(SELECTIVE, "theta"),
     ),
     printed(
         93, "ϑ_I is (HᵀH)⁻¹Hᵀμ⁽¹⁾, or μ⁽²⁾",
-        ("k = 1", LEAST_SQUARES * mu, lambda: maximiser(NAIVE, 1, mu)),
+        least_squares(NAIVE, mu),
         ("k = 2", mu, lambda: maximiser(NAIVE, 2, mu)),
         asides=solves(NAIVE, "pseudo_true"),
     ),
@@ -201,13 +210,13 @@ CLAIMS = [
             moment("conditional_mean"), per_region(lambda b, k, g: b.given(k, lambda x: x)),
         ),
     ),
-    printed(95, "ϑ_II⁽¹⁾ = (HᵀH)⁻¹Hᵀμ⁽¹⁾", ("k = 1", LEAST_SQUARES * mu, lambda: maximiser(NORMALIZED, 1, mu))),
+    printed(95, "ϑ_II⁽¹⁾ = (HᵀH)⁻¹Hᵀμ⁽¹⁾", least_squares(NORMALIZED, mu)),
     printed(
         96, "the equation for ϑ_II⁽²⁾",
-        ("k = 2", mu - theta - drop / alpha * P * theta, lambda: sigma**2 * derived(NORMALIZED, 2, "score", mu)),
+        score_equation(NORMALIZED, mu, mu - theta - drop / alpha * P * theta),
         asides=solves(NORMALIZED, "pseudo_true"),
     ),
-    printed(97, "ϑ_III⁽¹⁾ = (HᵀH)⁻¹Hᵀμ⁽¹⁾", ("k = 1", LEAST_SQUARES * mu, lambda: maximiser(SELECTIVE, 1, mu))),
+    printed(97, "ϑ_III⁽¹⁾ = (HᵀH)⁻¹Hᵀμ⁽¹⁾", least_squares(SELECTIVE, mu)),
     printed(
         98, "ϑ_III⁽²⁾ = φ",
         ("k = 2, as a fixed point of the score", phi, lambda: sp.MatAdd(phi, replaced(

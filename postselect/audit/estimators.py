@@ -90,7 +90,10 @@ OWN_THETA = "The θ in f_k(x; θ) is θ⁽ᵏ⁾."
 CLAIMS = [
     defined(27, "the oracle ML estimator", "Problem.oracle"),
     defined(28, "MSL maximises f_I", "Problem.estimate"),
-    tried(29, "MSL = argmax f_k", maximiser(lambda b, k, r, t: r.f(t, r.observed)[0]), estimate(NAIVE)),
+    tried(
+        29, "MSL = argmax f_k",
+        maximiser(lambda b, k, r, t: r.f(t, r.observed)[0]), estimate(NAIVE),
+    ),
     defined(30, "MSNL maximises f_II", "Problem.estimate"),
     tried(31, "MSNL = argmax log f_k − log α(θ)", joint_maximiser(log_f), estimate(NORMALIZED)),
     tried(
@@ -133,7 +136,7 @@ CLAIMS = [
         "remark-3", "where every other π_l falls to zero, MSNL is PSML",
         estimate(NORMALIZED), estimate(SELECTIVE), on=VANISHING_PI,
     ),
-    defined(39, "the MSE given Ψ = k", "Problem.risk"),
+    defined(39, "the MSE given Ψ = k", "audit.bench.Bench.mse"),
     defined(40, "the k-th pseudo-true vector", "Problem.bound"),
     tried(
         41, "p(x | Ψ = k) = p(x)/p_k on A_k",
@@ -153,9 +156,12 @@ CLAIMS = [
         maximiser(lambda b, k, r, t: b.given(k, b.log_assumed(SELECTIVE, b.stacked(k, t)))),
         pseudo_true(SELECTIVE),
     ),
-    defined(44, "the MSE about ϑ⁽ᵏ⁾, given Ψ = k", "Problem.risk"),
-    defined(45, "PSMS-unbiasedness", "Problem.bound"),
-    tried(46, "ϑ_I = argmax E[log f_k | k]", maximiser(mean_log_f), pseudo_true(NAIVE), note=OWN_THETA),
+    defined(44, "the MSE about ϑ⁽ᵏ⁾, given Ψ = k", "audit.bench.Bench.mse"),
+    defined(45, "PSMS-unbiasedness, E[θ̂ | Ψ = k] = ϑ⁽ᵏ⁾", "audit.unbiasedness.locally_unbiased"),
+    tried(
+        46, "ϑ_I = argmax E[log f_k | k]",
+        maximiser(mean_log_f), pseudo_true(NAIVE), note=OWN_THETA,
+    ),
     tried(
         "claim-1", "the stacked ϑ_I⁽ᵏ⁾ are the pseudo-true vector of Definition 1",
         pseudo_true(NAIVE), lambda b: b.overall_pseudo_true(NAIVE),
@@ -177,7 +183,7 @@ CLAIMS = [
     tried(
         50, "ϑ_II = argmax E[log f_k | k] − log α(θ)",
         joint_maximiser(mean_log_f), pseudo_true(NORMALIZED),
-        note="As the text goes on to say, the maximum is over the other candidates' parameters too.",
+        note="As the text goes on to say, the maximum is over the other parameters too.",
     ),
     tried(
         51, "ϑ_II = argmax E[log f_k | k] − log α_k",
@@ -203,7 +209,8 @@ CLAIMS = [
         54, "E[log f_III] = Σ p_k·(E[log f_k(x | Ψ = k) | k] + log c_k)",
         mean_log_assumed(SELECTIVE),
         lambda b: b.total(
-            lambda k, r: b.p[k] * (mean_log_f(b, k, r, r.theta) - r.log_pi(r.theta) + np.log(b.c[k]))
+            lambda k, r: b.p[k]
+            * (mean_log_f(b, k, r, r.theta) - r.log_pi(r.theta) + np.log(b.c[k]))
         ),
     ),
 ]  # fmt: skip

@@ -46,14 +46,14 @@ def toolkit(name: str, c: Any = lambda b: b.c) -> Any:
 
 CLAIMS = [
     defined(1, "the pseudo-true vector minimises the KL divergence", "mcrb"),
-    defined(2, "the KL divergence", "mcrb", note="It is used through (3)."),
+    defined(2, "the KL divergence", "audit.bench.Bench.divergence"),
     tried(
         3, "ϑ = argmax E_p[log f(x; θ)]",
         lambda b: argmax(lambda t: b.mean(lambda x: b.regions[0].log_f(x, t)), b.theta),
         lambda b: b.overall_pseudo_true(NAIVE),
         on=ONE_CANDIDATE, note="Ω under the argmax is the Ω_θ of (1).",
     ),
-    defined(4, "the misspecified MSE", "Problem.risk"),
+    defined(4, "the misspecified MSE", "audit.bench.Bench.mse"),
     defined(5, "the MML estimator", "fit"),
     unbiased_at_one_pdf(
         6, "MSMSE ⪰ A⁻¹BA⁻¹ for every MS-unbiased estimator",

@@ -32,7 +32,7 @@ def runs(ladder: Ladder) -> Runs:
     s, B, rng = np.array(ladder.s), np.array(ladder.B), np.random.default_rng(0)
     T = (B + s) * np.clip(rng.uniform(-2, 2, (20_000, len(s))), -1, 1)
     found = lepski.select(T, s)
-    return Runs(T, found.index, np.abs(found.estimate), int(lepski.benchmark(B, s).index), s)
+    return Runs(T, found.index, np.abs(found.estimate), int(np.argmax(s >= B)), s)
 
 
 LADDERS = {
@@ -133,7 +133,7 @@ CLAIMS = [
         "threshold.",
         correction=Claim(
             "benchmark", coverage, None, ">=", on={SMALL_BIAS: lambda s, j: 6 * s[1]},
-            says="6s_j* is one, but takes known bias bounds to find j*",
+            says="6s_j* is one, but takes known bias bounds to find j*", tolerance=1e-12,
         ),
     ),
 ]  # fmt: skip

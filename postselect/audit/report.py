@@ -15,4 +15,4 @@ This is the output of `postselect verify` on Harel and Routtenberg, "Non-Bayesia
 Post-Model-Selection Estimation as Estimation Under Model Misspecification", and on the argument
 for Lepski's rule. Each verdict is computed, and is on the statement as printed. We may have
 misread the authors' intent; where a statement fails, a form that holds is offered beside it.
-A general statement that `agrees` was tried on the problems named, which is evidence and not proof."""
+A general statement that `agrees` was tried on the problems named: evidence, and not a proof."""

@@ -99,9 +99,7 @@ def local_mcrb(cases: Any) -> Claim:
         from scipy.linalg import block_diag
 
         pairs = [(name, k) for name in INTERPRETATIONS for k in range(len(b.regions))]
-        mse = (
-            b.given(k, lambda x, n=n, k=k: outer(locally_unbiased(b, n, k)(x))) for n, k in pairs
-        )  # type: ignore[misc]
+        mse = (b.mse(k, locally_unbiased(b, name, k)) for name, k in pairs)
         return block_diag(*mse), block_diag(*(b.mcrb(*pair) for pair in pairs))
 
     return tried(
@@ -113,7 +111,7 @@ def _terms(b: Bench, k: int) -> tuple[Array, Array]:
     """The two sides of (65)."""
     r, vartheta = b.regions[k], b.vartheta(SELECTIVE, k)
     error, slope = locally_unbiased(b, SELECTIVE, k), gradient(r.phi, vartheta)
-    mse = b.given(k, lambda x: outer(r.phi((vartheta + error(x)).T).T - b.phi))
+    mse = b.mse(k, lambda x: r.phi((vartheta + error(x)).T).T - b.phi)
     return mse, slope @ b.mcrb(SELECTIVE, k) @ slope.T + outer(r.phi(vartheta) - b.phi)
 
 

@@ -16,12 +16,13 @@ from postselect.checking import compare, proof
 from postselect.checking.compare import Outcome
 from postselect.checking.deadline import within
 from postselect.checking.limits import Undefined, Unsettled
-from postselect.checking.points import Points, Values, spelled_out
+from postselect.checking.noise import inexact, restart_noise
+from postselect.checking.points import Points, Values, fits, spelled_out
 from postselect.checking.result import Check, show
 from postselect.checking.statement import Statement, digits_spanned, exact, read, side, worked_out
-from postselect.checking.values import inexact, restart_noise
 from postselect.numeric.arrays import positive_number, whole_number, working_digits
 from postselect.symbolic.errors import InputError, PostselectError
+from postselect.symbolic.special import LogFunction
 from postselect.symbolic.trees import holds, is_matrix, mapped
 
 DIGITS, QUADRATURE_DIGITS = 50, 22
@@ -60,6 +61,10 @@ def check(
     if model is None and given is not None:
         raise InputError("given is an event under a model; for conditions on symbols use assuming")
     search = Search(statement, _fixed(at or {}), seed, seconds)
+    names = {symbol.name: symbol for symbol in statement.symbols}
+    for key in search.fixed:
+        if key not in statement.symbols and getattr(key, "name", None) in names and key.is_Symbol:
+            raise InputError(f"at names another {key} than the statement; use the same assumptions")
     work = search.run
     if model is not None:
         from postselect.checking.expectation import in_expectation
@@ -72,8 +77,11 @@ def check(
         except TimeoutError:
             late = Check("undecided", f"no answer within {seconds:g} seconds")
             return late if search.so_far is None else search.so_far
-        except (PostselectError, NotImplementedError, RecursionError, MemoryError) as error:
-            return Check("undecided", str(error) or type(error).__name__)
+        except Exception as error:  # SymPy's nodes are too many to have a rule for each.
+            cause = "" if isinstance(error, PostselectError) else f"{type(error).__name__}: "
+            failed = Check("undecided", f"it could not be evaluated: {cause}{error}")
+            known = search.so_far
+            return known if known is not None and known.verdict == "refuted" else failed
 
 
 def _fixed(at: Any) -> Values:
@@ -83,6 +91,8 @@ def _fixed(at: Any) -> Values:
     for symbol, item in list(fixed.items()):
         if item.free_symbols or is_matrix(item) != is_matrix(symbol):
             raise InputError(f"at must give {symbol} numbers of its own shape, not {item}")
+        if isinstance(symbol, sp.Symbol) and not fits(symbol, item):
+            raise InputError(f"at gives {symbol} the value {item}, against its assumptions")
         if isinstance(symbol, sp.MatrixSymbol):
             fixed[symbol] = item.as_explicit()
             fixed |= {n: sp.S(k) for n, k in zip(symbol.shape, item.shape) if sp.S(n).is_Symbol}  # noqa: B905
@@ -175,9 +185,10 @@ class Search:
         yield from ((values, digits, False) for values in points.extreme())
         if statement.is_costly or statement.tolerance or not seen:
             return
-        if statement.relation == "==":
+        # The log tails take seconds at that depth.
+        if not points.open or not statement.of_kind(LogFunction):
             yield seen[0], max(compare.DEEP, 2 * digits), False
-        elif statement.relation != "!=" and points.scalars:
+        if statement.relation not in ("==", "!=") and points.scalars:
             yield from ((values, digits, False) for values in _tightest(statement, points, seen))
 
     def _agreement(self, points: Points) -> Check:
@@ -204,14 +215,17 @@ class Search:
         reason = outcome.why or f"lhs {statement.relation} rhs fails"
         if any(points.is_complex(s) and s in points.conjugated for s in points.open):
             reason += "; what is conjugated and not declared real is taken as complex"
+        names = Counter(symbol.name for symbol in statement.symbols)
+        if twice := [name for name, count in names.items() if count > 1]:
+            reason += f"; different symbols share the name {', '.join(twice)}"
         method = "exact arithmetic" if outcome.digits == mp.inf else "high-precision evaluation"
         self.so_far = Check(
             "refuted", reason, method, counterexample=spelled_out(values), lhs=lhs, rhs=rhs
         )
         if statement.relation != "==" and not statement.tolerance:
             return self.so_far
-        samples = []
-        for other in itertools.islice(points.generic(), 4 if statement.is_costly else 6):
+        samples: list[Any] = []
+        for other in itertools.islice(points.generic(), 4 if statement.is_costly else 5):
             with contextlib.suppress(*_NO_VALUE, compare.Mismatch), mp.workdps(45):
                 samples.append((other, *compare.sides(statement, other)))
         difference = proof.slip(samples) if samples else ""

@@ -231,4 +231,4 @@ def claims_in(names: Mapping[str, Any]) -> list[Claim]:
     return [claim for claim in found if claim not in nested]
 
 
-_GROUPS = (list, tuple, type({}.values()))
+_GROUPS: tuple[Any, ...] = (list, tuple, type({}.values()))

@@ -8,9 +8,10 @@ import sympy as sp
 from mpmath import mp
 
 from postselect.checking.limits import Diverges, Undefined, Unsettled
-from postselect.checking.points import Values, as_point
+from postselect.checking.noise import inexact
+from postselect.checking.points import Values, as_point, spelled_out
 from postselect.checking.statement import Statement
-from postselect.checking.values import inexact, value
+from postselect.checking.values import value
 from postselect.numeric.arrays import to_mpmath
 from postselect.symbolic.trees import is_matrix
 
@@ -160,13 +161,28 @@ def _settle(statement: Statement, values: Values, digits: int) -> Outcome:
     else:
         holds = signs[0] == 1 or (signs[0] == 0 and not strict)
     if not holds and not is_exact:
-        if not any(signs) and statement.symbols:
-            raise Unsettled("the sides are too close to be told apart")
+        if not any(signs) and not statement.tolerance and not _is_tie(statement, values):
+            if digits >= most:
+                raise Unsettled("the sides are too close to be told apart")
+            return _settle(statement, values, most)
         _confirm(statement, values, digits, coarse, signs)
     known = mp.inf if is_exact else start
     if any(slack):
         known = round(-mp.log10(statement.tolerance)) if statement.tolerance else 15
     return Outcome(holds, known, coarse.lhs, coarse.rhs)
+
+
+def _is_tie(statement: Statement, values: Values) -> bool:
+    """Whether the sides are exactly equal here; or for matrices in order, the gap singular."""
+    if statement.is_costly or statement.rounded:
+        return False
+    table = spelled_out(values)
+    lhs, rhs = (side.xreplace(table).doit() for side in (statement.lhs, statement.rhs))
+    gap = lhs if rhs == 0 else rhs if lhs == 0 else None
+    if not is_matrix(lhs) and not is_matrix(rhs):
+        return bool(sp.simplify(lhs - rhs) == 0)
+    gap = (lhs - rhs if gap is None else gap).as_explicit()
+    return bool(sp.simplify(gap.norm() if statement.relation == "!=" else gap.det()) == 0)
 
 
 def _slack(statement: Statement, values: Values, digits: int, reading: Reading) -> list[Any]:

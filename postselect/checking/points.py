@@ -14,8 +14,9 @@ from sympy.matrices.expressions.matexpr import MatrixElement
 
 from postselect.checking.landmarks import roots, turning_parts
 from postselect.checking.limits import Undefined, Unsettled
+from postselect.checking.noise import inexact
 from postselect.checking.statement import Statement, is_plain
-from postselect.checking.values import Point, from_sympy, inexact, value
+from postselect.checking.values import Point, from_sympy, value
 from postselect.symbolic import structure
 from postselect.symbolic.trees import free, is_matrix
 
@@ -27,9 +28,7 @@ _WHOLE = [2, 3, 4, 5]
 _SMALL = ["1/2", "3/2", "2/3", "5/2", "1/3", "7/5", "3/4", "9/4", "7/2", "4/5", 2, 3]
 _SPECIAL = [0, 0, 1, 1, 2, "1/2"]
 _WIDE = ["1/10", "1/100", "1/1000", "1/1000000", 7, 10, 13, 30, 50, 101, 1000, 10**6, "3/2"]
-_FACTS = (
-    "positive negative nonnegative nonpositive zero integer even odd prime composite rational"
-).split()
+_FACTS = "positive negative nonnegative nonpositive zero real integer even odd prime rational"
 _TRIES = 300
 
 
@@ -94,9 +93,9 @@ class Points:
         near = {c * factor for c in found for factor in (1, 2, c)} | {c + 1 for c in found}
         return sorted(near | {sp.S(10) ** 12, sp.S(10) ** -12})
 
-    def _drawn(self, pools: list[list[Any]]) -> Iterator[Values]:
+    def _drawn(self, pools: list[list[Any]], tries: int = _TRIES) -> Iterator[Values]:
         for turn, pool in enumerate(pools):
-            for attempt in range(_TRIES):
+            for attempt in range(tries):
                 # Conditions may exclude the pool, or tie symbols together.
                 wider = pool if attempt < 30 else _WHOLE + _SMALL + _WIDE + self._constants
                 values = self._draw(wider, turn + attempt)
@@ -148,8 +147,7 @@ class Points:
             least = 1 if symbol in self.sizes else 0 if symbol.is_integer is None else -500
             if not (number.is_Integer and least <= number <= (16 if symbol in self.sizes else 500)):
                 return False
-        facts = ((getattr(symbol, f"is_{fact}"), f"is_{fact}") for fact in _FACTS)
-        return all(wanted is None or getattr(number, fact) == wanted for wanted, fact in facts)
+        return fits(symbol, number)
 
     def number(self, symbol: Any, pool: list[Any], turn: int, used: Any = ()) -> Any:
         if symbol in self.sizes:
@@ -207,24 +205,27 @@ class Points:
         statement = self.statement
         scalar = not (is_matrix(statement.lhs) or is_matrix(statement.rhs))
         whole = [statement.lhs - statement.rhs] if scalar else [statement.lhs, statement.rhs]
-        for base in self._drawn([_SMALL] * min(2 - statement.is_costly, len(self.scalars))):
+        count = 1 if statement.is_costly or self.sizes else 2
+        for base in self._drawn([_SMALL] * min(count, len(self.scalars))):
             for symbol in self.scalars:
                 parts = [p for e in (*whole, statement.assuming) for p in turning_parts(e, symbol)]
                 point = as_point(base)
                 marks = {_rational(x) for part in parts for x in roots(part, point, value)}
-                for number in _around(sorted(marks)):
+                numbers = _around(sorted(marks))
+                if symbol.is_integer or self.is_count(symbol):
+                    numbers = sorted(set(map(sp.floor, numbers)))
+                for number in numbers:
                     yield from self.moved(base, symbol, number)
 
     def moved(self, base: Values, symbol: Any, number: Any) -> list[Values]:
         """`base` with one symbol changed, if that is allowed."""
-        number = sp.floor(number) if symbol.is_integer or self.is_count(symbol) else number
         if not self.allows(symbol, number):
             return []
         values = {**base, symbol: number}
         if symbol not in self.sizes:
             return [values] * bool(self.admits(values))
-        others = Points(self.statement, {**self.fixed, symbol: number}, 0)
-        return list(others._drawn([_SMALL]))
+        kept = {s: v for s, v in values.items() if _is_number(v)}
+        return list(Points(self.statement, self.fixed | kept, 0)._drawn([_SMALL], tries=3))
 
     def functions(self, turn: int) -> Values:
         """A concrete smooth function for each undefined one, which decays if it is integrated."""
@@ -256,6 +257,12 @@ class _Sequence(dict[Any, Any]):
             given = self.points.fixed.get(entry)
             self[entry] = self.points.number(self.base, self.pool, 1) if given is None else given
         return from_sympy(self[entry])
+
+
+def fits(symbol: Any, number: Any) -> bool:
+    """Whether the number meets the symbol's assumptions."""
+    facts = ((getattr(symbol, f"is_{fact}"), f"is_{fact}") for fact in _FACTS.split())
+    return all(wanted is None or getattr(number, fact) == wanted for wanted, fact in facts)
 
 
 def as_point(values: Values) -> Point:

@@ -8,8 +8,8 @@ import numpy as np
 import sympy as sp
 from mpmath import mp
 
+from postselect.checking.noise import inexact
 from postselect.checking.statement import Statement
-from postselect.checking.values import inexact
 from postselect.numeric.arrays import to_mpmath
 from postselect.symbolic.simplify import simplify
 from postselect.symbolic.trees import children, holds, is_matrix

@@ -13,6 +13,7 @@ import sympy as sp
 
 from postselect.symbolic import calculus
 from postselect.symbolic.errors import InputError
+from postselect.symbolic.structure import Projector
 from postselect.symbolic.trees import as_expression, free, holds, is_matrix, mapped, nodes
 
 RELATIONS = {
@@ -42,12 +43,19 @@ class Statement:
         return found.union(*map(nodes, inside))
 
     def of_kind(self, kind: Any) -> list[Any]:
-        return list(sp.ordered(node for node in self.nodes if isinstance(node, kind)))
+        if kind not in self._kinds:
+            self._kinds[kind] = list(sp.ordered(n for n in self.nodes if isinstance(n, kind)))
+        return self._kinds[kind]
+
+    @cached_property
+    def _kinds(self) -> dict[Any, list[Any]]:
+        return {}
 
     @cached_property
     def sizes(self) -> list[Any]:
-        """The lengths of every matrix, as expressions."""
+        """The lengths and declared ranks of every matrix, as expressions."""
         shapes = {sp.S(size) for node in self.nodes if is_matrix(node) for size in node.shape}
+        shapes |= {p.rank for p in self.of_kind(Projector) if p.rank is not None}
         return [size for size in sp.ordered(shapes) if not size.is_number]
 
     @cached_property
