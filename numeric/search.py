@@ -80,8 +80,14 @@ def _climb(
     hint: Array,
 ) -> tuple[Array, Array]:
     owner = np.repeat(rows, starts.shape[1])
+
+    def is_clear(theta: Array) -> Array:
+        """A climb that presses against a bound would otherwise creep along it."""
+        gaps = np.abs(theta[..., None] - numeric.limits)
+        return ~np.any(gaps < 1e-6 * np.abs(numeric.limits), axis=(1, 2))
+
     tops, converged = maximise(
-        lambda theta, k: jet(theta, owner[k]), starts.reshape(len(owner), -1)
+        lambda theta, k: jet(theta, owner[k]), starts.reshape(len(owner), -1), within=is_clear
     )
     heights = np.nan_to_num(value(tops, owner), nan=-np.inf, neginf=-np.inf).reshape(len(rows), -1)
     tops, converged = tops.reshape(starts.shape), converged.reshape(heights.shape)

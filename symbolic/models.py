@@ -119,7 +119,7 @@ class Model:
             log_pdf, index = log_pdf.xreplace({lone[0]: data.label}), lone[0].indices[0]
             count, data = (data.shape[0] if count is None and data.shape else count), data.label
         if isinstance(data, sp.Symbol):
-            term = log_pdf.xreplace({data: VALUE})
+            term = split_logs(log_pdf.xreplace({data: VALUE}))
             fields = independent_fields(term, count, support, data.name, covariates, index)
             if count is None and not fields["draws"].term.has(INDEX):
                 fields.update(log_pdf=log_pdf, data=data)

@@ -135,7 +135,7 @@ def test_a_maximum_at_infinity_is_no_fit():
 
 C, m = sp.MatrixSymbol("C", N, N), sp.MatrixSymbol("m", N, 1)
 u, pair = sp.IndexedBase("u"), sp.MatrixSymbol("t", 2, 1)
-vector = sp.MatrixSymbol("x", N, 1)
+vector, k = sp.MatrixSymbol("x", N, 1), sp.Symbol("k", integer=True, nonnegative=True)
 misfit = sp.Trace((vector - H * theta).T * (vector - H * theta))
 BOUNDS = {
     "laplace": lambda: ps.crb(iid(stats.Laplace("x", mu, b), mu, b)),
@@ -146,6 +146,7 @@ BOUNDS = {
     "waveform": lambda: ps.crb(series(A * u[n] * sp.exp(sp.I * p), v, [A, p], complex=True)),
     "entries": lambda: ps.crb(iid(stats.Gamma("x", pair[0], pair[1]), pair), of=pair[0] * pair[1]),
     "written": lambda: ps.crb(Model(sp.log(sp.exp(-((x - mu) ** 2) / s**2) / s), x, [mu, s], n=N)),
+    "counts": lambda: ps.crb(Model(sp.log(a**k * sp.exp(-a) / sp.factorial(k)), k, a, n=N)),
     "quadratic": lambda: ps.crb(Model(-misfit / v - N * sp.log(v) / 2, vector, [theta, v])),
     "rayleigh": lambda: ps.mcrb(iid(stats.Rayleigh("x", s), s), iid(stats.Exponential("x", s), s)),
     "skewed": lambda: ps.mcrb(NORMAL, iid(stats.Poisson("x", nu))),
