@@ -56,10 +56,12 @@ class LassoEstimate(Estimate):
 
 
 class Lasso(Solver):
+    """`given` holds X and σ as the user gave them, so that `dps` starts from their digits."""
+
     is_sampled = True
 
-    def __init__(self, X: Array, penalty: float, sigma: float) -> None:
-        self.X, self.penalty, self.sigma = X, penalty, sigma
+    def __init__(self, X: Array, penalty: float, sigma: float, given: tuple[Array, Any]) -> None:
+        self.X, self.penalty, self.sigma, self.given = X, penalty, sigma, given
         self.size = self.dimension = len(X)
         self.columns, self.count = X.shape[1], 3 ** X.shape[1]
 
@@ -122,6 +124,11 @@ class Lasso(Solver):
             noise = np.expm1(logs - pooled)
             # A floor that the samples do not resolve leaves its rows without an estimate.
             logs = np.where(noise.std(axis=1, keepdims=True) < 1.5, pooled + noise, np.nan)
+        if np.isnan(logs[0] - logs[1:]).all():
+            raise ConvergenceError(
+                "MSNL needs the probabilities that no further column enters, and these are too "
+                "small for the samples to resolve; raise samples= or the penalty, or use PSML"
+            )
         return (logs[0] - logs[1:])[which]
 
     def fit(self, z: Array, signs: Array, interpretation: str, effort: Effort) -> Array:
@@ -184,7 +191,7 @@ class Lasso(Solver):
 
         return LassoEstimate(
             signs != 0,
-            theta @ self.X.T,
+            theta @ (to_mpmath(self.given[0]) if is_exact(x) else self.X).T,
             by_support(theta),
             converged,
             "least squares on the support"
@@ -204,7 +211,7 @@ class Lasso(Solver):
     def _refit(self, x: Array, signs: Array) -> Array:
         theta = to_mpmath(np.zeros(signs.shape))
         for row, active in enumerate(signs != 0):
-            Q, R = orthonormalise(to_mpmath(self.X[:, active]), "X")
+            Q, R = orthonormalise(to_mpmath(self.given[0][:, active]), "X")
             theta[row, active] = solve(R, (x[row] @ Q)[:, None])[:, 0]
         return theta[None]
 
@@ -248,10 +255,11 @@ class FixedSupport(Lasso):
     is_sampled = False
 
     def __init__(self, lasso: Lasso, mask: Array) -> None:
-        super().__init__(lasso.X, lasso.penalty, lasso.sigma)
+        super().__init__(lasso.X, lasso.penalty, lasso.sigma, lasso.given)
         self.mask, H = mask, lasso.X[:, mask]
         orthonormalise(H, "X on this support")
-        self.plain = Radial(Frame(H, self.sigma, None, False), np.inf, (H, self.sigma, None))
+        given = self.given[0][:, mask], self.given[1], None
+        self.plain = Radial(Frame(H, self.sigma, None, False), np.inf, given)
 
     def per_candidate(self, build: Callable[[Any], Any]) -> BySignedMask:
         def checked(key: Any) -> Any:

@@ -193,7 +193,7 @@ def log_slabs(columns: Array, centre: Array, half_width: float, points: Array) -
     """log P(|centre + columnsᵀ w| ≤ half_width) for standard normal w, by each scrambling."""
     lengths = np.linalg.norm(columns, axis=0) + 1e-100 * half_width
     order = np.argsort((half_width - np.abs(centre)) / lengths)
-    L, centre = np.linalg.qr(columns[:, order], mode="r").T, centre[order]
+    L, centre = np.linalg.qr(columns[:, order]).R.T, centre[order]
     size, shape = L.shape[1], points.shape[:2]
     w, log_weights = np.zeros((size, *shape)), np.full(shape, -np.log(shape[1]))
     for j in range(size):

@@ -12,6 +12,7 @@ from postselect.symbolic.errors import ConvergenceError, InputError
 BLOCK = 2**20
 """Numbers held at once for a batch of supports."""
 ROUNDING = 8 * np.finfo(float).eps
+TINY = 1e-300
 DEPENDENT = 1e-10
 """A unit column this near to the span of others is taken to lie in it."""
 
@@ -82,80 +83,83 @@ class Selection:
         signs = np.zeros((len(z), self.X.shape[1]), dtype=np.int8)
         if not len(z):
             return signs
-        signs[:] = self._guess(z[0], homotopy=False)
-        for row in self._mend(z, signs, np.arange(len(z))):
-            signs[row] = self._guess(z[row], homotopy=True)
-            if len(self._mend(z, signs, np.array([row]))):
-                raise ConvergenceError(
-                    "no support of the lasso met the optimality conditions; the columns of X may "
-                    "be nearly dependent, or the penalty too small for double precision"
-                )
-        return signs
+        signs[:], pending, b = self._guess(z[0]), np.arange(len(z)), np.zeros(signs.shape)
+        for turn in range(200 + 50 * len(self.X)):
+            before, bold = signs[pending], turn < 3 and self.X.shape[1] <= len(self.X)
+            for faces in self.faces(before):
+                rows = pending[faces.rows]
+                signs[rows], b[rows] = self._mended(z[rows], signs[rows], b[rows], faces, bold)
+            pending = pending[(signs[pending] != before).any(axis=1)]
+            if not len(pending):
+                return signs
+        raise ConvergenceError(
+            "no support of the lasso met the optimality conditions; the columns of X may be "
+            "nearly dependent, or the penalty too small for double precision"
+        )
 
-    def _guess(self, z: Array, homotopy: bool) -> Array:
+    def _guess(self, z: Array) -> Array:
         from sklearn.exceptions import ConvergenceWarning
-        from sklearn.linear_model import lars_path, lasso_path
+        from sklearn.linear_model import lasso_path
 
-        # The library's tolerances are absolute, so it is given a penalty of one per row.
         scale = self.lengths.max() or 1.0
-        X, y = np.asfortranarray(self.X / scale), z * (len(z) * scale / self.penalty)
         with warnings.catch_warnings(), np.errstate(all="ignore"):
             warnings.simplefilter("ignore", ConvergenceWarning)
-            if homotopy:
-                steps = 8 * X.shape[1] + 500
-                b = lars_path(X, y, alpha_min=1, method="lasso", max_iter=steps)[2][:, -1]
-            else:
-                b = lasso_path(X, y, alphas=[1.0], precompute=False, check_input=False)[1][:, 0]
-        b = np.nan_to_num(b)
+            X, y = np.asfortranarray(self.X / scale), z * (len(z) * scale / self.penalty)
+            path = lasso_path(X, y, alphas=[1.0], precompute=False, check_input=False)
+        b = np.nan_to_num(path[1][:, 0])
         b[np.argsort(-np.abs(b) * self.lengths)[len(z) :]] = 0
         return np.sign(b)
 
-    def _mend(self, z: Array, signs: Array, pending: Array) -> Array:
-        """Change signs that break the conditions. Returns the rows that are still unconfirmed."""
-        for turn in range(20 + 4 * len(self.X)):
-            if not len(pending):
-                break
-            bold = turn < 4 and self.X.shape[1] <= len(self.X)
-            before = signs[pending]
-            for faces in self.faces(before):
-                rows = pending[faces.rows]
-                signs[rows] = self._mended(z[rows], signs[rows], faces, bold)
-            stuck = np.count_nonzero(signs[pending], axis=1) > len(self.X)
-            changed = (signs[pending] != before).any(axis=1)
-            for row in pending[stuck]:
-                self._exchange(z[row], signs[row], before[np.searchsorted(pending, row)])
-            pending = pending[changed]
-        return pending
+    def _faults(self, z: Array, signs: Array, faces: Faces) -> tuple[Array, Array, Array]:
+        """The coefficients that these signs give; which must go; and by how much others must come.
 
-    def _mended(self, z: Array, signs: Array, faces: Faces, bold: bool) -> Array:
-        """Drop what has the wrong sign, and add what is too correlated: all, or just the worst."""
+        The last is signed, and is zero wherever the optimality condition holds.
+        """
         fit = times(faces.Q.mT, z) - faces.pull(self.penalty)
-        b, place = times(faces.inverse, fit), (np.arange(len(z))[:, None], faces.columns)
-        correlation = (z - times(faces.Q, fit)) @ self.X
-        size = np.abs(z).sum(axis=1) + np.sum(np.abs(b) * self.lengths[faces.columns], axis=1)
-        rounding = ROUNDING * np.outer(size, self.lengths)
+        b, place = np.zeros(signs.shape), (np.arange(len(z))[:, None], faces.columns)
+        b[place], correlation = times(faces.inverse, fit), (z - times(faces.Q, fit)) @ self.X
+        rounding = ROUNDING * np.outer(np.abs(z).sum(axis=1), self.lengths)
         # How far the correlation of each column is past the penalty, or would be without it.
-        excess = np.abs(correlation) - self.penalty
-        excess[place] = faces.signs * b / np.sum(faces.inverse**2, axis=2)
+        excess, active = np.abs(correlation) - self.penalty, signs != 0
+        excess[place] = faces.signs * b[place] / np.sum(faces.inverse**2, axis=2)
         singular = faces.dependent.any(axis=1)
-        excess[singular], active = np.where(signs[singular], np.inf, -np.inf), signs != 0
+        excess[singular], b[singular] = np.where(active[singular], np.inf, -np.inf), 0
         excess[place] = np.where(faces.dependent, -np.inf, excess[place])
         drop, add = active & (excess <= rounding), ~active & (excess > 2 * rounding)
         tied = ~active & (excess > -2 * rounding - DEPENDENT * self.penalty)
         settled = ~(drop | add).any(axis=1)
         for row in np.flatnonzero(settled & tied.any(axis=1) & active.any(axis=1)):
             self._require_unique(np.flatnonzero(active[row] | tied[row]))
-        if not bold:
-            worst = np.argmax(np.where(add, excess / (self.lengths + 1e-300), -1), axis=1)
-            add &= (np.arange(add.shape[1]) == worst[:, None]) & ~drop.any(axis=1, keepdims=True)
-        return np.where(add, np.sign(correlation), np.where(drop, 0, signs))
+        return b, drop, np.where(add, np.copysign(excess, correlation), 0)
 
-    def _exchange(self, z: Array, signs: Array, before: Array) -> None:
-        """A full support takes a column only in place of the first that it would bring to zero."""
-        (faces,), (new,) = self.faces(before[None]), np.flatnonzero(signs != before)
-        b = faces.refit(z[None]) - times(faces.inverse, faces.pull(self.penalty))
-        rate = faces.refit(signs[new] * self.X[None, :, new]) / b
-        signs[faces.columns[0, np.argmax(rate)]] = 0
+    def _mended(
+        self, z: Array, signs: Array, b: Array, faces: Faces, bold: bool
+    ) -> tuple[Array, Array]:
+        """A bold turn mends every fault. Others mend one and lower the cost, so cannot cycle."""
+        target, drop, push = self._faults(z, signs, faces)
+        if bold:
+            return np.where(drop, 0, signs + np.sign(push)), b
+        # Move towards the target until a coefficient reaches zero.
+        reach = np.where(drop, (np.abs(b) + TINY) / (np.abs(b) + np.abs(target) + TINY), 2)
+        b += reach.min(axis=1, keepdims=True).clip(max=1) * (target - b)
+        rows = np.flatnonzero(drop.any(axis=1))
+        signs[rows, reach[rows].argmin(axis=1)] = 0
+        rows = np.flatnonzero(push.any(axis=1) & ~drop.any(axis=1))
+        new = np.argmax(np.abs(push[rows]) / (self.lengths + TINY), axis=1)
+        signs[rows, new] = np.sign(push[rows, new])
+        # A column in the span of the active ones takes the place of the first that it cancels.
+        column, Q = self.X.T[new] * signs[rows, new, None], faces.Q[rows]
+        along = times(Q.mT, column)
+        spanned = np.linalg.norm(column - times(Q, along), axis=1) <= DEPENDENT * self.lengths[new]
+        if spanned.any():
+            rows, new = rows[spanned], new[spanned]
+            place = rows[:, None], faces.columns[rows]
+            rate = times(faces.inverse[rows], along[spanned])
+            speed = rate / b[place]
+            b[place] -= rate / speed.max(axis=1, keepdims=True)
+            b[rows, new] = signs[rows, new] / speed.max(axis=1)
+            signs[rows, faces.columns[rows, speed.argmax(axis=1)]] = 0
+        return signs, b * (signs != 0)
 
     def _require_unique(self, columns: Array) -> None:
         if np.linalg.matrix_rank(self.unit[:, columns], DEPENDENT) < len(columns):

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 MAX_LISTED = 5
 MAX_CORRECTED = 12
 MAX_SAMPLED = 256
+SAMPLES = 2**14
 LAST_EDGE = -38.0
 """Signs that lie further than this from the truth have a probability that underflows."""
 ROUTE: dict[str, Any] = {"method": "sampling", "accuracy": SAMPLED}
@@ -54,17 +55,19 @@ class Truth:
         effort.refuse_digits()
         _limit(lasso, MAX_SAMPLED, "a probability, a risk or a bound")
         self.lasso, self.selection, self.effort = lasso, lasso.selection, effort
-        self.samples = effort.samples or (2**14 if lasso.columns <= MAX_CORRECTED else clouds.PILOT)
+        self.samples = effort.samples or (
+            SAMPLES if lasso.columns <= MAX_CORRECTED else clouds.PILOT
+        )
         self.z = phi @ self.selection.basis
         self.lift = Lift.along(np.c_[self.selection.basis, self.selection.basis @ self.z - phi])
-        self.is_listed = lasso.columns <= MAX_LISTED and lasso.has_full_rank
+        self.is_listed = _is_listed(lasso)
 
     def _rng(self, use: int) -> np.random.Generator:
         return np.random.default_rng([self.effort.seed, use])
 
     @cached_property
     def points(self) -> Array:
-        count = self.samples // SCRAMBLINGS if self.is_listed else 512
+        count = self.samples // SCRAMBLINGS if self.is_listed else max(512, self.samples // 128)
         return uniforms(count, min(self.lasso.columns, len(self.z)), self._rng(1))
 
     @cached_property
@@ -223,7 +226,7 @@ class Truth:
 
     def _unexplained(self, score: Array, errors: Array, which: Array) -> Array:
         """By scrambling, the part of the MSE that no affine function of the score accounts for."""
-        rest = np.zeros(errors.shape)
+        rest = np.zeros_like(errors)
         for pattern in range(which.max() + 1):
             rows = np.flatnonzero(which == pattern)
             regressors = np.c_[score[rows] / self.lasso.sigma, np.ones(len(rows))]
@@ -256,8 +259,7 @@ def total(kind: type, lasso: "Lasso", phi: Array, interpretation: str, effort: E
 
     def compute(effort: Effort) -> Any:
         truth = Truth(lasso, phi, effort)
-        # MSL is affine on each region, so its MSE is both the naive bound and its biased bound.
-        listed = truth.is_listed and (kind is Bound or interpretation == "naive")
+        listed = _is_exhaustive(kind, lasso, interpretation)
         if listed or (kind is Bound and interpretation != "naive"):
             matrix, bias = truth.by_patterns(interpretation)
         else:
@@ -277,6 +279,20 @@ def total(kind: type, lasso: "Lasso", phi: Array, interpretation: str, effort: E
         parts = {"matrix": matrix, "bias": bias}
         return kind(parts=parts, lift=truth.lift, **fields, **ROUTE)
 
-    if lasso.columns > MAX_LISTED:
+    if lasso.columns > MAX_CORRECTED:
         return compute(effort)
-    return bounds.refined(compute, effort, 2**14, lasso.columns)
+    if effort.samples is None and not _is_exhaustive(kind, lasso, interpretation):
+        pilot = Truth(lasso, phi, Effort(samples=clouds.PILOT))
+        # Draws that select nothing cost little, so take many where the others are rare.
+        if pilot.draws[1].any(axis=1).mean() < 0.02:
+            return compute(replace(effort, samples=2**19))
+    return bounds.refined(compute, effort, SAMPLES, lasso.columns)
+
+
+def _is_exhaustive(kind: type, lasso: "Lasso", interpretation: str) -> bool:
+    """MSL is affine on each region, so its MSE is both the naive bound and its biased bound."""
+    return _is_listed(lasso) and (kind is Bound or interpretation == "naive")
+
+
+def _is_listed(lasso: "Lasso") -> bool:
+    return lasso.columns <= MAX_LISTED and lasso.has_full_rank

@@ -16,7 +16,7 @@ from postselect.numeric.arrays import Array, exp, is_exact, to_mpmath
 from postselect.numeric.product_coupled import Coupled
 from postselect.numeric.quantities import Lift, Quantity, check_dense
 from postselect.numeric.results import BiasedBound, Bound, Estimate, RegionBound, Risk
-from postselect.numeric.shrinkage import Table
+from postselect.numeric.shrinkage import MARGIN, Table
 from postselect.numeric.solver import Effort, Solver, exact_accuracy
 from postselect.numeric.supports import ByMask, SupportProbabilities, as_mask
 from postselect.symbolic.errors import DerivationError, InputError
@@ -24,6 +24,8 @@ from postselect.symbolic.interpretations import INTERPRETATIONS
 
 BELOW, ABOVE = 39.0, 14.0
 """A mean this far below the threshold is never kept, and this far above is left as it is."""
+MAX_THRESHOLD_IN_BULK = 30
+"""Just past a high threshold, each PSML estimate needs mpmath."""
 PARTS = ("pseudo_true", "A", "B", "mcrb")
 
 
@@ -101,6 +103,13 @@ class Product(Solver):
     def _couples(self, interpretation: str) -> bool:
         return self._effective(interpretation) == "normalized" and self.size > 1
 
+    def _limit_psml(self, interpretation: str) -> None:
+        if interpretation == "selective" and self.threshold > MAX_THRESHOLD_IN_BULK:
+            raise InputError(
+                f"PSML's risk, and over {radial.TABULATE_FROM:,} estimates near the threshold, "
+                f"are limited to threshold ≤ {MAX_THRESHOLD_IN_BULK}"
+            )
+
     def check_phi(self, phi: Array) -> None:
         if np.abs(phi).max() > radial.MAX_RHO * float(self.sigma):
             raise InputError(f"phi is more than {radial.MAX_RHO:g} sigma from zero")
@@ -128,7 +137,10 @@ class Product(Solver):
             if self._couples(interpretation):
                 d = Coupled(self.line, self.size).solve(selected, t, effort.dps).shift / t
             else:
-                tabulate = len(t) >= radial.TABULATE_FROM or effort.rough
+                near = int(np.sum(t < float(self.threshold) + MARGIN))
+                tabulate = near >= radial.TABULATE_FROM or effort.rough
+                if tabulate:
+                    self._limit_psml(interpretation)
                 d = radial.shrinkage(1, self.gamma, interpretation)(t, effort.dps, tabulate)
             phi[selected] *= 1 - d
         return Estimate(
@@ -175,6 +187,8 @@ class Product(Solver):
         log_p, own = self.log_p(delta), "naive" if couples else self._effective(interpretation)
         coupled = Coupled(self.line, self.size)
         couples = couples and coupled.matters(kind, log_p, dps)
+        if kind is not Bound:
+            self._limit_psml(own)
         moments = self._moments(kind, delta, log_p, own, dps)
         fields: dict[str, Any] = {"estimator": INTERPRETATIONS[interpretation]}
         if kind is Bound:

@@ -101,10 +101,12 @@ class Coupled:
                 f"with dps, the normalized bound is limited to n ≤ {MAX_LISTED_WITH_DIGITS}"
             )
         if self.size <= MAX_LISTED:
-            return True
+            return dps is not None or bool(log_p[1].max() > bounds.UNDERFLOW)
         # Each dropped coordinate puts a factor P(drop | 0) in π, and Z is at least that factor.
         log_drop = self._at_zero(False)[0]
         if np.logaddexp(log_p[0] + log_drop, log_p[1]).sum() - log_drop < NEGLIGIBLE:
+            return False
+        if log_p[1].max() <= bounds.UNDERFLOW:
             return False
         if self.size > MAX_SAMPLED:
             what = "normalized bound" if kind is Bound else "risk of MSNL"

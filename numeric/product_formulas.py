@@ -1,19 +1,22 @@
 """Thresholding on one support, as a spine of two candidates: that support, and all the others."""
 
-from functools import cache
+from dataclasses import fields, replace
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
 import sympy as sp
 
 from postselect.numeric.arrays import Array
-from postselect.numeric.derivation import Derivations
+from postselect.numeric.derivation import Derivation, Derivations
 from postselect.numeric.quantities import check_dense
 from postselect.numeric.spine import Spine
+from postselect.symbolic.derivation import RegionFormulas
 from postselect.symbolic.interpretations import Candidate
 from postselect.symbolic.models import Model
+from postselect.symbolic.printing import Formulas
 from postselect.symbolic.rules import Rule, always
-from postselect.symbolic.special import LogSubExp, Ncx2LogCdf, Ncx2LogSf
+from postselect.symbolic.special import LogSubExp, Ncx2LogCdf, Ncx2LogSf, as_paper
 from postselect.symbolic.subspace import H, M, N, coefficients, gamma, models, sigma
 
 mask = sp.MatrixSymbol("s", N, 1)
@@ -38,6 +41,28 @@ def _log_minimum(k: int) -> sp.Expr:
     return log_p if k else LogSubExp(0, log_p)
 
 
+class _ByCoordinate(RegionFormulas):
+    """Reads better than the sums written out: names for the whole, then one coordinate's part."""
+
+    @cached_property
+    def formulas(self) -> Formulas:
+        unnamed = replace(self, closed_log_pi=None, closed_log_p=None, log_minima=None)
+        named = RegionFormulas(**vars(unnamed)).formulas
+        t = sp.Symbol("t", real=True)
+        where = {
+            "log π₁": self.closed_log_pi,
+            "log p₁": self.closed_log_p,
+            **({"log c₁": self.log_floor} if self.interpretation == "normalized" else {}),
+            "∇log π₁[i], at t = θ[i]": (kept := Ncx2LogSf(gamma, 1, t**2 / sigma**2)).diff(t),
+            "∇²log π₁[i, i], at t = θ[i]": kept.diff(t, 2),
+        }
+        return Formulas(
+            f"A support of M in N, with mask s and columns H, {self.interpretation} interpretation",
+            named.entries,
+            {**named.where, **{k: as_paper(v, cdf_differences=True) for k, v in where.items()}},
+        )
+
+
 def derivation(kept: Array, noise: Any, squared_threshold: Any, interpretation: str) -> Any:
     """A threshold of zero stands for a support that is always selected."""
     (candidate, _), truth = models()
@@ -50,4 +75,8 @@ def derivation(kept: Array, noise: Any, squared_threshold: Any, interpretation: 
         values = {H: np.eye(len(kept))[:, kept], mask: kept * 1.0, sigma: noise}
         return Spine(candidates, rule, truth, values | {gamma: squared_threshold})
 
-    return Derivations(candidates, rule, truth, interpretation, spine)[1]
+    found = Derivations(candidates, rule, truth, interpretation, spine)[1]
+    if not squared_threshold:
+        return found
+    stated = {field.name: getattr(found, field.name) for field in fields(RegionFormulas)}
+    return Derivation(_ByCoordinate(**stated), spine)

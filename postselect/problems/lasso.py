@@ -22,8 +22,8 @@ def lasso(X: ArrayLike, penalty: float, sigma: float = 1.0) -> Problem:
     if matrix.ndim != 2 or not matrix.size:
         raise InputError(f"X must be an N × M matrix with some entries, not shape {matrix.shape}")
     matrix.flags.writeable = False
+    given = np.array(X).reshape(matrix.shape), sigma
     penalty, sigma = positive_number(penalty, "penalty"), noise_level(sigma)
     settings = {"N": len(matrix), "M": matrix.shape[1], "penalty": penalty, "sigma": sigma}
-    problem = Problem.from_solver(Lasso(matrix, penalty, sigma), "lasso", settings)
-    vars(problem)["X"] = matrix
-    return problem
+    solver = Lasso(matrix, penalty, sigma, given)
+    return Problem.from_solver(solver, "lasso", {"X": matrix, **settings})
