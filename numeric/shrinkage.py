@@ -18,6 +18,7 @@ from postselect.numeric.spine import Spine
 from postselect.symbolic.errors import ConvergenceError
 
 TOLERANCE = 2e-11
+FINER_CELLS = 16
 MARGIN = 9.0
 """This many σ past the threshold, selection is certain to double precision and d is zero."""
 
@@ -81,8 +82,9 @@ class Shrinkage:
         # Just past a very high threshold, ρ is too sensitive to t for float64.
         doubtful = ~found.converged | (np.interp(t, at, noise) > TOLERANCE / 2)
         if doubtful.any():
-            with working_digits(16):
-                rho[doubtful] = self._solve(to_mpmath(t[doubtful]), 16).astype(float)
+            # Newton's method doubles the digits with the step that confirms them.
+            with working_digits(7):
+                rho[doubtful] = self._solve(to_mpmath(t[doubtful]), 7).astype(float)
         return rho
 
 
@@ -116,15 +118,20 @@ class Table:
             values += row.take(cell, mode="wrap")
         if self.failed.any():
             unsettled = np.flatnonzero(self.failed[cell])
-            for index in np.unique(cell[unsettled]).tolist():
+            indices, counts = np.unique(cell[unsettled], return_counts=True)
+            crowded = indices[counts > FINER_CELLS * len(self.NODES)] if self.depth else indices[:0]
+            for index in crowded.tolist():
                 rows = unsettled[cell[unsettled] == index]
                 values[rows] = self._within(index)(t[rows])
+            rows = unsettled[~np.isin(cell[unsettled], crowded)]
+            if len(rows):
+                values[rows] = self.function(t[rows])
         return values
 
     def _within(self, index: int) -> Callable[[Array], Array]:
-        if not self.depth:
-            return self.function
         if index not in self.finer:
             low = self.low + index * self.width
-            self.finer[index] = Table(self.function, low, low + self.width, 16, self.depth - 1)
+            self.finer[index] = Table(
+                self.function, low, low + self.width, FINER_CELLS, self.depth - 1
+            )
         return self.finer[index]

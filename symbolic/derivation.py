@@ -242,10 +242,17 @@ class RegionFormulas:
     def _noncentralities(self, exprs: list[Any]) -> dict[Any, Any]:
         tails = Ncx2LogCdf | Ncx2LogSf | Ncx2LogPdf
         found = {n.args[-1] for expr in exprs for n in nodes(expr) if isinstance(n, tails)}
+        found = _unbound(found, exprs)
         assumed = [nc for nc in sp.ordered(found) if nc.has(*self.model.blocks)]
         actual = [nc for nc in sp.ordered(found) if free(nc) & free(self.phi)]
         names = dict(zip(actual, [_LAMBDA], strict=False))
         return names | dict(zip(assumed, [sp.Symbol(f"lambda_{self.k}")], strict=False))
+
+
+def _unbound(parts: set[Any], exprs: list[Any]) -> set[Any]:
+    """The parts that hold no index of a sum, and so can be named outside it."""
+    outside = frozenset().union(*map(free, exprs))
+    return {part for part in parts if free(part) <= outside}
 
 
 def _name_ratios(exprs: list[Any]) -> tuple[dict[Any, Any], dict[Any, Any]]:
@@ -257,7 +264,9 @@ def _name_ratios(exprs: list[Any]) -> tuple[dict[Any, Any], dict[Any, Any]]:
     letters = (sp.Symbol(letter) for letter in "abcdghuvw" if letter not in taken)
     names: dict[Any, Any] = {}
     meanings: dict[Any, Any] = {}
-    for power in sorted(found, key=lambda n: (n.has(_LAMBDA), len(nodes(n)), str(n))):
+    for power in sorted(
+        _unbound(found, exprs), key=lambda n: (n.has(_LAMBDA), len(nodes(n)), str(n))
+    ):
         degree, ratio = power.args[0].primitive()
         # Twice a density is the paper's difference of two cdfs.
         scale = 2 if ratio.has(Ncx2LogPdf) else 1

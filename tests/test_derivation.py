@@ -101,3 +101,16 @@ def test_a_rule_with_no_closed_form_is_a_named_function():
     assert_allclose(
         numbers.A, -numbers.B, atol=6 * np.hypot(numbers.se["A"], numbers.se["B"]).max()
     )
+
+
+def test_terms_of_a_sum_are_not_named_outside_it():
+    theta, i = sp.MatrixSymbol("theta", 3, 1), sp.Symbol("i", integer=True)
+    model = ps.Model.gaussian(theta, 1, theta)
+
+    def log_probability(k, model):
+        every = sp.Sum(ps.special.Ncx2LogSf(2, 1, model.mean[i, 0] ** 2), (i, 0, 2))
+        return every if k else ps.special.LogSubExp(0, every)
+
+    rule = ps.Rule(lambda x: np.all(x**2 > 2, axis=1), log_probability)
+    shown = ps.Problem([ps.Candidate(model, theta)] * 2, rule, model).derive("selective")[1]
+    assert "λ" not in repr(shown) and "θ[" in repr(shown)
