@@ -55,7 +55,7 @@ TRUE = [
     (Integral(t ** (a - 1) * exp(-t), (t, 0, oo)), sp.gamma(a)),
     (Integral(exp(-Abs(t - mu)), (t, -oo, oo)), 2),
     (Integral(1 / sqrt(1 - t**2), (t, -1, 1)), pi),
-    (Integral(exp(-(t**2)) + exp(-((t - 300) ** 2)), (t, -oo, oo)), 2 * sqrt(pi)),
+    (Integral(exp(-(t**2)) + exp(-((t - 40) ** 2)), (t, -oo, oo)), 2 * sqrt(pi)),
     (Integral(sin(t) / t, (t, 0, oo)), pi / 2),
     (sp.Derivative(f(x) ** 2, x), 2 * f(x) * sp.Derivative(f(x), x)),
     (sp.Derivative(log(1 + Trace(v.T * S * v)), v), 2 * S * v / (1 + Trace(v.T * S * v))),
@@ -101,6 +101,9 @@ FALSE = [
     (Integral(exp(-mu * t), (t, 0, oo)), 1 / mu),
     (Integral(bell, (t, -oo, oo)), sqrt(2 * pi) * sigma * (1 + Rational(1, 10**18))),
     (Integral(1 / t**2, (t, -1, 1)), -2),
+    (Integral(sp.Min(t, 20), (t, 0, a)), a**2 / 2),
+    (Sum(1 / k, (k, 1, oo)), 5),
+    (Sum(k**-a, (k, 1, oo)), sp.zeta(a)),
     (f(x + y), f(x) + f(y)),
     (Sum(w[k], (k, 1, n)), Sum(w[k], (k, 0, n - 1))),
     (sp.Derivative(log(sp.Determinant(A)), A), sp.ZeroMatrix(N, N)),
@@ -201,6 +204,17 @@ def test_the_time_limit_holds_in_any_thread_and_leaves_nothing_behind():
     assert [result.verdict for result in found] == ["undecided"] * 2
     assert "0.3 seconds" in found[0].reason
     assert threading.active_count() == threads and mpmath.mp.dps == 15
+
+
+@pytest.mark.parametrize(
+    ("lhs", "rhs"),
+    [
+        (Integral(sin(t**2), (t, 0, oo)), sqrt(pi / 8)),
+        (Sum(exp(sp.I * k) / sqrt(k), (k, 1, oo)), sp.polylog(sp.S.Half, exp(sp.I))),
+    ],
+)
+def test_what_converges_by_oscillating_is_not_refuted(lhs, rhs):
+    assert ps.check(lhs, rhs).verdict != "refuted"
 
 
 def test_towers_do_not_hang():

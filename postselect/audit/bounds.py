@@ -102,6 +102,12 @@ def stationarity(name: str) -> tuple[Any, Any]:
     )
 
 
+def at_stacked_pseudo_true(b: Bench) -> Array:
+    """∇log α, with every candidate at its own pseudo-true vector."""
+    stack = b.each(lambda k, r: b.vartheta(NORMALIZED, k))
+    return gradient(lambda theta: np.log(b.pis(theta).sum()), stack)
+
+
 def printed_B_at_pseudo_true(name: str) -> Any:
     """(73) and (78)."""
 
@@ -197,7 +203,7 @@ CLAIMS = [
         asides=[
             Claim(
                 "printed", mean_square_of_rc3(GAUSSIAN, sp.log(GAUSSIAN)), 1 / sigma**2,
-                says="for a Gaussian, |∂log f|/f has the mean square 1/σ², or any finite one",
+                says="for a Gaussian, |∂log f|/f has the mean square 1/σ²",
                 at={sigma: 2, phi: 1}, expect="refuted",
             ),
             Claim(
@@ -252,6 +258,12 @@ CLAIMS = [
         72, "∇log α(ϑ_II) = E[∇log f_k | k]", *stationarity(NORMALIZED),
         note="Here and in (73), α(ϑ_II) must be read as α_k(ϑ_II⁽ᵏ⁾), with the other candidates "
         "at the minima (33), and not at their own pseudo-true vectors.",
+        asides=[
+            tried(
+                "stacked", "the same, with ϑ_II read as the stack of the ϑ_II⁽ᵏ⁾",
+                at_stacked_pseudo_true, stationarity(NORMALIZED)[1], expect="refuted",
+            )
+        ],
     ),
     tried(
         73, "B_II = B_I − ∇log α·∇ᵀlog α at ϑ_II",

@@ -135,7 +135,7 @@ def solves(name: str, field: str) -> list[Claim]:
         )
     brute_force = Bench.vartheta if field == "pseudo_true" else Bench.mcrb
     return by_quadrature(
-        f"the toolkit's {field.replace('_', '-')} meets its definition",
+        f"the toolkit's {name} {field} meets its definition",
         per_region(lambda b, k, g: getattr(problem().bound(b.phi, name).models[k], field)),
         per_region(lambda b, k, g: brute_force(b, name, k)),
     )

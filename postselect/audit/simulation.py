@@ -81,7 +81,7 @@ ENDS = {"N = 4, M = 2, σ = 0.5, λ = 0": Setting(0.5, 0, 1), "σ = 2, λ = 9": 
 
 CLAIMS = [
     tried(
-        "VII-D-ranking", "in MSE, PSML beats MSNL, and both beat MSL",
+        "VII-D-ranking", "in MSE, PSML ≤ MSNL and MSNL ≤ MSL (the two diagonal entries)",
         ranking("risk"), None, "<=", on=FAR, expect="refuted",
         note="The order depends on φ. It may well hold for the φ drawn for the figures, but far "
         "from the subspace it is reversed.",
@@ -91,7 +91,7 @@ CLAIMS = [
         ),
     ),
     tried(
-        "VII-D-validity", "each PS-MCRB is a valid bound on its estimator's MSE",
+        "VII-D-validity", "each PS-MCRB bounds its estimator's MSE (diagonal: MSL, MSNL, PSML)",
         lambda s: np.diag(traces(s, "risk")), lambda s: np.diag(traces(s, "bound")), ">=",
         on=FAR, expect="refuted",
         note="MSNL and PSML are not PSMS-unbiased, so their bounds do not cover them. "

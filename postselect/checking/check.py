@@ -26,7 +26,7 @@ from postselect.symbolic.special import LogFunction
 from postselect.symbolic.trees import holds, is_matrix, mapped
 
 DIGITS, QUADRATURE_DIGITS = 50, 22
-_FEWEST_POINTS = 3
+_FEWEST_POINTS, _MOST_LATE = 3, 3
 _NO_VALUE = (Undefined, Unsettled, TimeoutError)
 
 
@@ -157,11 +157,18 @@ class Search:
         spanned = max(0, digits_spanned(statement) - 10)
         digits += min(spanned * (1 if statement.is_costly else 2), compare.DEEP)
         seen: list[Values] = []
+        late = 0
         for values, precision, is_generic in self._plan(statement, points, digits, seen):
             attempt = partial(compare.compare, statement, values, precision)
             try:
-                outcome = attempt() if is_generic else within(self.seconds / 40, attempt)
+                if is_generic:
+                    outcome = attempt()
+                elif late < _MOST_LATE:
+                    outcome = within(self.seconds / (10 if statement.is_costly else 30), attempt)
+                else:
+                    break
             except _NO_VALUE as error:
+                late += isinstance(error, TimeoutError)
                 if is_generic:
                     # Where a side has no value, the statement says nothing: that does not count.
                     self.skipped[str(error)] += not isinstance(error, Undefined)
@@ -183,7 +190,10 @@ class Search:
         if self.skipped and len(seen) < 2 * _FEWEST_POINTS and not statement.is_costly:
             yield from ((values, digits, True) for values in points.generic())
         yield from ((values, digits, False) for values in points.extreme())
-        if statement.is_costly or statement.tolerance or not seen:
+        if statement.tolerance or not seen:
+            return
+        if statement.is_costly:
+            yield from [(seen[0], 3 * digits, False)] * (not points.open)
             return
         # The log tails take seconds at that depth.
         if not points.open or not statement.of_kind(LogFunction):
@@ -200,6 +210,8 @@ class Search:
         digits = None if least == mp.inf else int(least)
         accuracy = f"{_count(count)}, " + (f"{digits} digits" if digits else "in exact arithmetic")
         notes = [f"points were left out where {why}"] * bool(why)
+        if all(outcome.why for outcome in self.passed):
+            notes.append(self.passed[0].why)
         if real := points.taken_as_real():
             notes.append(f"{', '.join(map(str, real))} taken as real")
         method = "seeded test points" if points.open else "numerical evaluation"

@@ -169,7 +169,9 @@ def _settle(statement: Statement, values: Values, digits: int) -> Outcome:
     known = mp.inf if is_exact else start
     if any(slack):
         known = round(-mp.log10(statement.tolerance)) if statement.tolerance else 15
-    return Outcome(holds, known, coarse.lhs, coarse.rhs)
+    vanishes = holds and not is_exact and 0 in (statement.lhs, statement.rhs) and not any(signs)
+    why = "against zero, the digits are those of the terms that cancel" * vanishes
+    return Outcome(holds, known, coarse.lhs, coarse.rhs, why)
 
 
 def _is_tie(statement: Statement, values: Values) -> bool:

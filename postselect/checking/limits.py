@@ -99,7 +99,7 @@ def _reach(term: Function, side: int, terms: list[Any], tolerance: Any) -> float
         sizes.append(abs(terms[-1]))
         if k >= 6 and sizes[-1] <= min(sizes[-2], tolerance * max(map(abs, terms))):
             return side * k / 2
-    if len(sizes) > 10 and sizes[-2]:
+    if len(sizes) > 10 and sizes[-2] and not mp.im(terms[-1]):
         # Per unit of log distance, 1/t is level. Slow growth, as of log(t)/t^1.001, may yet turn.
         u = mp.mpf(len(sizes) - 1) / 2
         growth = sizes[-1] / sizes[-2] * mp.cosh(u - 0.5) / mp.cosh(u)
@@ -139,9 +139,13 @@ def series(term: Function) -> tuple[Any, Any]:
     farther = _far(term, 10**12)
     if farther and farther >= last * (1 - mp.sqrt(mp.eps)):
         raise Diverges("a series diverges")
-    alternates = mp.re(term(10**6) / (term(10**6 + 1) or 1)) < 0
-    if not alternates and farther * 10**6 > last / 2:
-        raise Unsettled("a series converges too slowly, or not at all")
+    keeps_its_sign = abs(term(10**12) - term(10**12 + 1)) < farther * 1e-9
+    if keeps_its_sign:
+        growth = _far(term, 10**18) * 10**6 / farther  # Of k·term(k), which is level for 1/k.
+        if growth > 100 or abs(growth - 1) < 1e-10:
+            raise Diverges("a series diverges")
+        if growth > 0.5:
+            raise Unsettled("a series converges too slowly, or not at all")
     return _accelerated(term, extra_bits=mp.prec + 50)
 
 

@@ -80,6 +80,7 @@ class Points:
         if self.statement.is_costly:
             yield from self._drawn([_SPECIAL])
             yield from itertools.islice(self._landmarks(), 6)
+            yield from itertools.islice(self._past_corners(), 8)
             return
         count = 3 if self.statement.of_kind(sp.MatrixExpr) else 12 + 12 * (len(self.open) > 1)
         yield from self._drawn([_SPECIAL] * count)
@@ -216,6 +217,15 @@ class Points:
                     numbers = sorted(set(map(sp.floor, numbers)))
                 for number in numbers:
                     yield from self.moved(base, symbol, number)
+
+    def _past_corners(self) -> Iterator[Values]:
+        """Symbols beyond the constants at corners, which the ends of an integral may then pass."""
+        corners = self.statement.of_kind(sp.Abs | sp.Max | sp.Min | sp.Rel | sp.Heaviside)
+        constants = {abs(c) for corner in corners for c in corner.atoms(sp.Rational)} - {0, 1}
+        for base in self._drawn([_SMALL] * bool(constants)):
+            numbers = 2 * max(constants), -2 * max(constants), min(constants) / 2
+            for number, symbol in itertools.product(numbers, self.scalars):
+                yield from self.moved(base, symbol, number)
 
     def moved(self, base: Values, symbol: Any, number: Any) -> list[Values]:
         """`base` with one symbol changed, if that is allowed."""

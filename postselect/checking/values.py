@@ -32,6 +32,7 @@ Point = dict[Any, Any]
 """Fractions and mpmath numbers for Symbols, arrays for matrices, functions for IndexedBases."""
 
 _MOST_TERMS = 20_000
+_STEADY = (sp.exp, sp.log, sp.Abs, sp.Piecewise, sp.Heaviside, sp.erf, sp.erfc, sp.cosh, sp.sinh)
 _ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _RATIONAL: dict[Any, Callable[..., Any]] = {
     sp.Abs: abs, sp.Max: max, sp.Min: min, sp.floor: math.floor, sp.ceiling: math.ceil,
@@ -50,6 +51,9 @@ _INEXACT: dict[Any, Callable[..., Any]] = {
     **{getattr(sp, name): getattr(mpmath, name) for name in _SAME_NAME.split()},
     **IMPLEMENTATIONS,
     sp.ceiling: mpmath.ceil,
+    sp.lowergamma: lambda a, x: mpmath.gammainc(a, 0, x),
+    sp.uppergamma: mpmath.gammainc,
+    sp.polygamma: lambda n, x: mpmath.psi(whole(n), x),
     sp.conjugate: mpmath.conj,
     sp.beta: lambda a, b, *_: mpmath.beta(a, b),
 }
@@ -211,8 +215,11 @@ def _integral(node: Any, point: Point) -> Any:
     try:
         return uncertain(*limits.integral(f, low, high, map(inexact, breaks)))
     except (Unsettled, limits.Diverges):
-        if not any(waves) or mp.isfinite(high - low):
+        if all(isinstance(f, _STEADY) for f in body.atoms(sp.Function) if f.has(t)):
             raise
+        # Where the integrand may oscillate, its size says nothing: ∫sin(t²) converges.
+        if not any(waves) or mp.isfinite(high - low):
+            raise Unsettled("an integral did not converge") from None
     middle = low if mp.isfinite(low) else high if mp.isfinite(high) else mp.zero
     return sum(
         side * uncertain(*limits.oscillating_integral(f, middle, mp.sign(end) * mp.pi / max(waves)))
