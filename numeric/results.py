@@ -132,7 +132,10 @@ class Bound(Total):
         covered = "estimators that are locally unbiased for the pseudo-true vectors"
         if self.first_order:
             return f"{covered}, to first order only, as some φ_k is nonlinear"
-        return f"{covered}; MSNL and PSML are biased and can beat it (see biased_bound)"
+        return (
+            f"{covered}, as MSL is for the naive ones of linear Gaussian candidates; "
+            "MSNL and PSML are biased and can beat it (see biased_bound)"
+        )
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)

@@ -124,13 +124,14 @@ class Errors(Report):
         return self.tally.se(self.mse * self.tally.count, self.tally.product_squares)
 
     def quantile(self, level: float) -> float:
-        """Of the error's norm, to 0.2%."""
+        """Of the simulated errors' norms, to 0.3%."""
         if not 0 < level < 1:
             raise InputError(f"level must lie between 0 and 1, not {level}")
         index = int(np.searchsorted(np.cumsum(self.tally.histogram), level * self.trials))
         if index in (0, _BINS):
             return np.inf if index else 0.0
-        return float(np.int32((2 * index + 1) << (_DROPPED_BITS - 1)).view(np.float32))
+        middle = np.int32((2 * index + 1) << (_DROPPED_BITS - 1)).view(np.float32)
+        return float(f"{middle:.4g}")
 
     @cached_property
     def quantiles(self) -> dict[float, float]:
