@@ -1,6 +1,7 @@
 """Numbers from users' files: delimited text, .npy, .npz and MATLAB .mat."""
 
 import re
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 
 from postselect.numeric.arrays import Array
 from postselect.symbolic.errors import InputError
-from postselect.text_tables import NUMERIC, SPOILT, Grid, TextFormat, read_grid
+from postselect.text_tables import NUMERIC, SAMPLE, SPOILT, Grid, TextFormat, read_grid
 
 BINARY = (".npy", ".npz", ".mat")
 INDEX_NAMES = ("index", "id", "row", "#", "no", "no.")
@@ -33,7 +34,9 @@ class Table:
     """What was set aside in reading, to be shown to the user."""
     content: Grid | Array
     form: TextFormat
-    decimal: str = "."
+    """The options, with the decimal mark that the file shows."""
+    unnamed: bool = False
+    """Whether the first column has no heading, and so holds row names."""
     variable: str = ""
 
     def find(self, wanted: str) -> list[int]:
@@ -84,10 +87,7 @@ class Table:
 
     def spare(self, taken: list[int]) -> list[int]:
         """The columns besides those `taken` and the unnamed one that holds row names."""
-        unnamed = (
-            isinstance(self.content, Grid) and self.content.names and not self.content.names[0]
-        )
-        return [i for i in range(bool(unnamed), len(self.names)) if i not in taken]
+        return [i for i in range(self.unnamed, len(self.names)) if i not in taken]
 
     def others(self, taken: list[int]) -> list[int]:
         """The spare columns, as data. One of row numbers is never taken for data unasked."""
@@ -105,13 +105,13 @@ class Table:
         return ", ".join(map(repr, self.names[:20])) + (", ..." if self.names[20:] else "")
 
     def _numbers(self, grid: Grid, column: int) -> Array:
-        form = replace(self.form, decimal=self.decimal)
+        form = self.form
         cells = [row.cells[column] for row in grid.rows]
         number = form.number()
         for i, cell in enumerate(cells):
             if not number.fullmatch(cell):
                 raise self._bad_cell(grid, i, column)
-        marks = {form.thousands or " ": "", self.decimal: ".", "−": "-", "i": "j", " ": ""}
+        marks = {form.thousands or " ": "", form.decimal or ".": ".", "−": "-", "i": "j", " ": ""}
         text = "\n".join(cells).translate(str.maketrans(marks))
         values = np.array([*map(complex if "j" in text else float, text.split("\n"))])
         for i in np.flatnonzero(~np.isfinite(values))[:1]:
@@ -148,7 +148,7 @@ def read_table(source: str | Path, **options: Any) -> Table:
         names = [str(i + 1) for i in range(array.shape[1])]
         table = Table(path, names, None, None, [], [], array, form, variable=variable)
     else:
-        table = _text_table(path, form)
+        table = _read_text(path, form)
     return replace(table, chosen=table.find(wanted)) if wanted else table
 
 
@@ -160,14 +160,54 @@ def split_source(source: str) -> tuple[Path, str]:
     raise InputError(f"there is no file {source!r}")
 
 
-def _text_table(path: Path, form: TextFormat) -> Table:
+def _read_text(path: Path, form: TextFormat) -> Table:
     if form.thousands and (len(form.thousands) != 1 or form.thousands == form.decimal):
         raise InputError("--thousands must be one character, other than the decimal mark")
-    grid = read_grid(path, form)
+    try:
+        text = path.read_text("utf-8-sig")
+    except UnicodeDecodeError:
+        raise InputError(f'{path} is not UTF-8 text; save it as "CSV UTF-8"') from None
+    with suppress(ValueError):  # The full reading then finds the fault, if there is one.
+        if table := _plain_table(path, text, form):
+            return table
+    try:
+        return _text_table(path, text, form)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def _plain_table(path: Path, text: str, form: TextFormat) -> Table | None:
+    """A long file of bare numbers, quickly; None for any other.
+
+    The rules judge the first lines and the last. Full rows of bare numbers between them, with
+    the decimal mark that those lines show, cannot change the verdict, and go straight to NumPy.
+    """
+    lines, head = text.rstrip("\n").split("\n"), form.skip_rows + SAMPLE
+    if len(lines) <= head + 1:
+        return None
+    table = _text_table(path, "\n".join(lines[:head] + lines[-1:]), form)
+    assert isinstance(table.content, Grid)
+    delimiter, mark = table.content.delimiter, table.form.decimal or ""
+    lines = lines[table.content.rows[0].line - 1 :]
+    if mark == delimiter or "".join(lines).encode().translate(
+        None, f"0123456789+-eE {mark}{delimiter}".encode()
+    ):
+        return None
+    separator = None if delimiter == " " else delimiter
+    pointed = [line.replace(",", ".") for line in lines] if mark == "," else lines
+    values = np.loadtxt(pointed, delimiter=separator, comments=None, ndmin=2)
+    if values.shape != (len(lines), len(table.names)) or not np.isfinite(values).all():
+        return None
+    labels = [line.split(separator, 1)[0].strip() for line in lines] if table.unnamed else None
+    return replace(table, content=values, labels=labels)
+
+
+def _text_table(path: Path, text: str, form: TextFormat) -> Table:
+    grid = read_grid(text, form)
     first = [row.cells[0] for row in grid.rows]
     if SUMMARY.fullmatch(first[-1]) and first[1:]:
         raise InputError(
-            f"{path}: line {grid.rows[-1].line} ({first[-1]!r}) looks like a summary of the rows "
+            f"line {grid.rows[-1].line} ({first[-1]!r}) looks like a summary of the rows "
             "above; remove it, or rename it if it is data"
         )
     headings = grid.names or [""] * len(grid.rows[0].cells)
@@ -185,8 +225,8 @@ def _text_table(path: Path, form: TextFormat) -> Table:
         words=words,
         notes=[f"{path}: {note}" for note in notes],
         content=grid,
-        form=form,
-        decimal=form.decimal or _decimal_mark(path, grid, form.thousands),
+        form=replace(form, decimal=form.decimal or _decimal_mark(grid, form.thousands)),
+        unnamed=unnamed,
     )
 
 
@@ -196,27 +236,28 @@ def _holds_words(cells: list[str]) -> bool:
     return 2 * sum(bool(SPOILT.fullmatch(cell)) for cell in cells) < sum(map(bool, cells))
 
 
-def _decimal_mark(path: Path, grid: Grid, thousands: str | None) -> str:
+def _decimal_mark(grid: Grid, thousands: str | None) -> str | None:
     """A mark is decimal if some cell could not be a group of thousands, as 1,234 could."""
     if thousands in (".", ","):
         return "," if thousands == "." else "."
-    # A point is in doubt only where semicolons suggest a decimal comma.
-    for mark in ",." if grid.delimiter == ";" else ",":
+    for mark in ",.":
+        # A point is in doubt only where semicolons suggest a decimal comma.
+        sure = mark == "." and grid.delimiter != ";"
         marked = re.compile(rf"[-+−]?[\d\s'’]*[{mark}]\d+([eE][-+]?\d+)?")
         grouped = re.compile(rf"[-+−]?[1-9]\d{{0,2}}[{mark}]\d{{3}}")
         doubtful = None
         for line, cells in grid.rows:
             for cell in cells:
                 if mark in cell and marked.fullmatch(cell):
-                    if not grouped.fullmatch(cell):
+                    if sure or not grouped.fullmatch(cell):
                         return mark
                     doubtful = doubtful or f"line {line}: the mark in {cell!r}"
         if doubtful:
             raise InputError(
-                f"{path}: {doubtful} may be decimal or group thousands; "
+                f"{doubtful} may be decimal or group thousands; "
                 f"pass --decimal {mark} or --thousands {mark}"
             )
-    return "."
+    return None
 
 
 def _read_array(path: Path, variable: str) -> Array:

@@ -5,7 +5,6 @@ import io
 import re
 from collections import Counter
 from dataclasses import dataclass
-from pathlib import Path
 from typing import NamedTuple
 
 from postselect.symbolic.errors import InputError
@@ -16,6 +15,8 @@ SPOILT = re.compile(
     r"[-+−(<>~$€£]*[.,]?\d.*|.* -?\d+[.,]\d+|[-+]?(na|nan|n/a|null|none|inf|#\S+|\W+)", re.I
 )
 COMMENT = re.compile(r"[#%]+(\s+|$)")
+SAMPLE = 200
+"""The delimiter is the one that this many lines show."""
 DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 
 
@@ -52,19 +53,8 @@ class Grid(NamedTuple):
     notes: list[str]
 
 
-def read_grid(path: Path, form: TextFormat) -> Grid:
-    try:
-        lines = path.read_text("utf-8-sig").split("\n")
-    except UnicodeDecodeError:
-        raise InputError(f'{path} is not UTF-8 text; save it as "CSV UTF-8"') from None
-    try:
-        return _grid(lines, form)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
-
-
-def _grid(lines: list[str], form: TextFormat) -> Grid:
-    skip = form.skip_rows
+def read_grid(text: str, form: TextFormat) -> Grid:
+    lines, skip = text.split("\n"), form.skip_rows
     delimiter = DELIMITER_NAMES.get(form.delimiter or "", form.delimiter)
     if stated := re.fullmatch(r"sep=(.)", lines[0]):  # Excel's own way of naming it.
         delimiter, skip = delimiter or stated[1], max(skip, 1)
@@ -77,8 +67,8 @@ def _grid(lines: list[str], form: TextFormat) -> Grid:
             comments.add(number)
         elif line.strip():
             break
-    sample = [line for n, line in enumerate(lines[skip:][:200], skip + 1) if n not in comments]
-    delimiter = delimiter or _delimiter(sample, form)
+    sample = enumerate(lines[skip : skip + SAMPLE], skip + 1)
+    delimiter = delimiter or _delimiter([line for n, line in sample if n not in comments], form)
     rows = _split(lines, skip, delimiter)
     filled = [row for row in rows if any(row.cells)]
     plain = [row for row in filled if row.line not in comments]
