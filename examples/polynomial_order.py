@@ -19,9 +19,8 @@ print(f"\nOne data set, for which MDL keeps {problem.select(x)} columns:")
 for estimator in ("msl", "msnl", "psml"):
     print(f"{estimator:5}", problem.estimate(x, estimator).theta.round(3))
 
-print(
-    f"\nTold the order, least squares has an MSE of {problem.oracle(phi).risk(phi, 'msl').trace:.3f}."
-)
+oracle = problem.oracle(phi).risk(phi, "msl")
+print(f"\nTold the order, least squares has an MSE of {oracle.trace:.3f}.")
 print("estimator  MSE            simulated      PS-MCRB")
 for estimator, interpretation in (("msl", "naive"), ("msnl", "normalized"), ("psml", "selective")):
     risk = problem.risk(phi, estimator)

@@ -88,13 +88,22 @@ def exact_law(spine: "Spine", k: int, phi: Array) -> MomentLaw:
 
 
 def region_parts(
-    spine: "Spine", k: int, laws: Sequence[Law], interpretation: str, effort: Effort
+    spine: "Spine",
+    k: int,
+    laws: Sequence[Law],
+    interpretation: str,
+    effort: Effort,
+    phi: Array | None = None,
 ) -> dict[str, Quantity]:
-    """ϑ, A, B and the MCRB under each law. They keep the laws' batch axis."""
+    """ϑ, A, B and the MCRB under each law. They keep the laws' batch axis; `phi` is a hint."""
     region, pooled = spine.regions[k], laws[0]
     interpretation = interpretation if region.is_corrected(interpretation) else "naive"
     floor = spine.floors.without(region, interpretation, pooled.typical(), effort)
     likelihood, start = pooled.likelihood(region.model), pooled.start(region.model)
+    costly = spine.rule.jet is not None and region.model.model.is_linear_gaussian
+    if interpretation == "selective" and costly and phi is not None:
+        # The objective is concave, and this is its maximum if the candidate holds the truth.
+        start = region.preimage(phi, start[0])[None]
     found = fit(region, likelihood, start, interpretation, floor, effort)
     if not found.converged.all():
         raise ConvergenceError(
@@ -136,7 +145,7 @@ def total_bound(spine: "Spine", phi: Array, interpretation: str, effort: Effort)
     log_p = truth.log_p
 
     def parts_of(k: int) -> dict[str, Quantity]:
-        batch = region_parts(spine, k, truth.laws(k), interpretation, effort)
+        batch = region_parts(spine, k, truth.laws(k), interpretation, effort, phi)
         return {name: part.map(lambda rows: rows[0]) for name, part in batch.items()}
 
     parts = Lookup(spine.count, parts_of)
@@ -156,7 +165,7 @@ def total_bound(spine: "Spine", phi: Array, interpretation: str, effort: Effort)
                 omitted.append(k)
     replicas = max(len(q.replicas) for q in (log_p, *(term["mcrb"] for term in terms.values())))
     p = log_p.map(exp)
-    sums = [_sum_63(spine, phi, p.nudged(r), terms, r) for r in range(replicas + 1)]
+    sums = [sum_63(spine, phi, p.nudged(r), terms, r) for r in range(replicas + 1)]
     matrix, bias = map(Quantity.from_nudged, zip(*sums, strict=True))
     return Bound(
         parts={"matrix": matrix, "bias": bias},
@@ -169,7 +178,7 @@ def total_bound(spine: "Spine", phi: Array, interpretation: str, effort: Effort)
     )
 
 
-def _sum_63(
+def sum_63(
     spine: "Spine", phi: Array, p: Array, terms: dict[int, Any], replica: int
 ) -> tuple[Array, Array]:
     matrix, bias = 0, 0
@@ -234,7 +243,7 @@ def refined(compute: Callable[[Effort], T], effort: Effort, samples: int, size: 
         matrix = result.parts["matrix"]
         if matrix.se is None or 4 * count * size > clouds.MAX_NUMBERS:
             break
-        worst = max(result.trace_se / result.trace, matrix.se.max() / matrix.value.max())
-        if worst <= TARGET_ERROR:
+        trace_is_precise = result.trace_se <= TARGET_ERROR * result.trace
+        if trace_is_precise and matrix.se.max() <= TARGET_ERROR * matrix.value.max():
             break
     return result

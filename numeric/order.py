@@ -15,16 +15,18 @@ from postselect.numeric.arrays import Array
 from postselect.numeric.conditional import likelihood_at
 from postselect.numeric.fits import Fit
 from postselect.numeric.newton import Jet, maximise
+from postselect.numeric.order_risk import OrderBudget
 from postselect.numeric.order_walks import log_ahead, log_behind, under_noise
 from postselect.numeric.quantities import Lift
 from postselect.numeric.reduced import ROUGH_STEP, Reduced, blocks, refuse_digits
 from postselect.numeric.regions import Probability, corrected
 from postselect.numeric.results import BiasedBound, Bound, Estimate, RegionBound, Risk
+from postselect.numeric.sampled_risk import T, total
 from postselect.numeric.solver import Effort
 from postselect.numeric.spine import Spine
 from postselect.symbolic import subspace
 from postselect.symbolic.errors import InputError
-from postselect.symbolic.interpretations import Candidate
+from postselect.symbolic.interpretations import INTERPRETATIONS, Candidate
 from postselect.symbolic.rules import Rule, always
 
 MAX_EXACT_COLUMNS = 256
@@ -148,12 +150,18 @@ class Order(Reduced):
         return self._estimate(selected, z @ (self.sigma * self.Q.T), theta, interpretation)
 
     def risk(self, phi: Array, interpretation: str, effort: Effort) -> Risk:
-        point, lift = self._place(phi)
-        return replace(self.reduced.risk(point, interpretation, effort), lift=lift)
+        return self._total(Risk, phi, interpretation, effort)
 
     def biased_bound(self, phi: Array, interpretation: str, effort: Effort) -> BiasedBound:
+        return self._total(BiasedBound, phi, interpretation, effort)
+
+    def _total(self, kind: type[T], phi: Array, interpretation: str, effort: Effort) -> T:
+        if interpretation == "naive" or self.reduced.rule.jet is None:
+            naive = self.bound(phi, "naive", effort)  # Least squares attains it.
+            return kind(estimator=INTERPRETATIONS[interpretation], **naive.as_total())
         point, lift = self._place(phi)
-        return replace(self.reduced.biased_bound(point, interpretation, effort), lift=lift)
+        budget = OrderBudget(self.reduced, point, self.penalty)
+        return replace(total(kind, self.reduced, point, interpretation, effort, budget), lift=lift)
 
     def fixed(self, k: int) -> "Order":
         choice = self.reduced.regions[k].k

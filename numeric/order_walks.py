@@ -24,11 +24,13 @@ from postselect.numeric.order_panels import far_walk, lobatto
 
 CERTAIN = 7.8
 """A sum this many standard deviations above zero is taken to be positive: Φ(−7.8) = 3e-15."""
-TOLERANCE, ROUGH_TOLERANCE = 1e-9, 1e-4
-"""Of the last coefficients, which overstate the errors: those are about 1e-10 and 1e-6."""
+TOLERANCE, ROUGH_TOLERANCE = 2e-10, 1e-4
+"""Of the last coefficients, which overstate the errors: those stay below 1e-10 and 1e-5."""
 ROUGH = 0.6
 REFINEMENTS = (1, 1.4, 2, 2.8, 4, 5.6, 8, 11, 16)
 MAX_NODES = 200
+WIDEST_STEP = 2.0
+"""Of z per node, so that no peak of the integrand falls between two of them unseen."""
 BLOCK = 2**15
 
 
@@ -106,7 +108,8 @@ def _walk(delta: Array, root: float, refinement: float, tolerance: float) -> lis
             inside, signed = (near + far) / total, (near - far) / total
             new = peak + np.log(total[:, 0])
             # Gauss's rule is exact to twice the degree that its points resolve.
-            error = np.abs(grid.integrand_tail @ inside).max(axis=(0, 1)) ** 2
+            last = np.abs(grid.integrand_tail @ inside).max(axis=1)
+            error = np.max(last**2 / (inside.sum(axis=1) + 1e-300), axis=0)
         table, densities = new + base, np.exp(normal.logpdf(ends) - new)
         error += np.abs(grid.table_tail @ table).max(axis=0)
         resolved = error <= tolerance + 1e-14 * np.abs(table).max(axis=0)
@@ -169,9 +172,10 @@ def log_behind(delta: Array, penalty: float, derivatives: bool, rough: bool = Fa
         pending, last = np.flatnonzero(lengths == length), slice(-length, None)
         value[pending] = np.nan
         for refinement in ladder if derivatives else ladder[:2]:
-            if _nodes(length - 1, refinement) > MAX_NODES:
-                break
-            block = max(1, BLOCK // _nodes(length - 1, refinement) ** 2 // min(length, 2))
+            nodes = _nodes(length - 1, refinement)
+            if length > 1 and not root * np.sqrt(length) / WIDEST_STEP <= nodes <= MAX_NODES:
+                continue
+            block = max(1, BLOCK // nodes**2 // min(length, 2))
             for start in range(0, len(pending), block):
                 rows = pending[start : start + block]
                 means = np.abs(delta[rows, last].T, order="C")

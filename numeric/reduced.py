@@ -27,7 +27,7 @@ NO_DIGITS = (
 MAX_SIGNAL = 1e50
 HESSIAN_ENTRIES = 2**19
 ROUGH_STEP = 1e-4
-"""Ends Newton's method inside a simulation. That step is still taken, so the error is about its square."""
+"""Newton's last step inside a simulation. It is still taken, which leaves about its square."""
 
 
 class Reduced(Solver):

@@ -1,7 +1,7 @@
 """The MSE and the biased bound by quadrature on Sobol points, region by region."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import numpy as np
 
@@ -22,6 +22,14 @@ T = TypeVar("T", Risk, BiasedBound)
 SAMPLES = 2**14
 
 
+class Budget(Protocol):
+    """A rule's own way to sample its regions, built on MSL's exact terms."""
+
+    def spend(self, samples: int, seed: int) -> tuple[dict[int, Cloud], Array, str]: ...
+
+    def controlled(self, k: int, sampled: Array, plain: Array) -> Array: ...
+
+
 def biased_term(b: Array, C: Array, J: Array) -> Array:
     """C J⁻¹ Cᵀ + b bᵀ: by the covariance inequality, at most the conditional MSE."""
     scale = np.sqrt(np.diagonal(J))
@@ -30,32 +38,55 @@ def biased_term(b: Array, C: Array, J: Array) -> Array:
 
 
 def risk(spine: "Spine", phi: Array, interpretation: str, effort: Effort) -> Risk:
-    return _refined(Risk, spine, phi, interpretation, effort)
+    return total(Risk, spine, phi, interpretation, effort)
 
 
 def biased_bound(spine: "Spine", phi: Array, interpretation: str, effort: Effort) -> BiasedBound:
-    return _refined(BiasedBound, spine, phi, interpretation, effort)
+    return total(BiasedBound, spine, phi, interpretation, effort)
 
 
-def _refined(kind: type[T], spine: "Spine", phi: Array, interpretation: str, effort: Effort) -> T:
+def total(
+    kind: type[T],
+    spine: "Spine",
+    phi: Array,
+    interpretation: str,
+    effort: Effort,
+    budget: Budget | None = None,
+) -> T:
     def compute(effort: Effort) -> T:
         truth = bounds.Conditioning(spine, phi, effort)
-        found = {k: truth.sampled.cloud(k) for k in range(spine.count)}
-        omitted = [k for k, cloud in found.items() if cloud.effective_size < SCRAMBLINGS]
         totals = np.zeros((SCRAMBLINGS + 1, len(phi) + 1, len(phi)))
-        for k in found.keys() - omitted:
+        if budget is None:
+            found = {k: truth.sampled.cloud(k) for k in range(spine.count)}
+            omitted = [k for k, cloud in found.items() if cloud.effective_size < SCRAMBLINGS]
+            found = {k: cloud for k, cloud in found.items() if k not in omitted}
+            omitted = [k for k in omitted if spine.is_sampled or truth.log_p.value[k] > -np.inf]
+            note = bounds.omission(omitted, truth.log_p.value)
+        else:
+            found, totals[:], note = budget.spend(truth.samples, effort.seed)
+
+        def terms(k: int, interpretation: str) -> Array:
             sums = _sums(spine, k, found[k], interpretation, replace(effort, rough=True))
             sums *= np.exp(truth.log_p.value[k] - found[k].log_mass)
             # Pooled, and then with each scrambling left out, for the jackknife.
             others: Array = (sums[1:].sum(axis=0) - sums[1:]) / (1 - 1 / SCRAMBLINGS)
-            totals += [_term(kind, part, len(phi)) for part in (sums[0], *others)]
+            if spine.rule.is_exact:
+                # The pooled sums were scaled to the known p_k, and that is part of their error.
+                others *= sums[0, 0, 0] / others[:, :1, :1]
+            return np.array([_term(kind, part, len(phi)) for part in (sums[0], *others)])
+
+        for k in found:
+            own = terms(k, interpretation)
+            totals += own if budget is None else budget.controlled(k, own, terms(k, "naive"))
         spread = (SCRAMBLINGS - 1) * (totals[1:].mean(axis=0) - totals[1:])
-        total = Quantity(totals[0], totals[0] + spread)
-        omitted = [k for k in omitted if spine.is_sampled or truth.log_p.value[k] > -np.inf]
+        if budget is not None:
+            # Thinned clouds leave C J⁻¹ Cᵀ a bias that matters, and the jackknife removes it.
+            totals[0] -= (SCRAMBLINGS - 1) * (totals[1:].mean(axis=0) - totals[0])
+        whole = Quantity(totals[0], totals[0] + spread)
         return kind(
-            parts={"bias": total.map(lambda t: t[0]), "matrix": total.map(lambda t: t[1:])},
+            parts={"bias": whole.map(lambda t: t[0]), "matrix": whole.map(lambda t: t[1:])},
             estimator=INTERPRETATIONS[interpretation],
-            note=bounds.omission(omitted, truth.log_p.value),
+            note=note,
             method="sampling",
             accuracy=SAMPLED,
         )
@@ -73,7 +104,8 @@ def _sums(spine: "Spine", k: int, cloud: Cloud, interpretation: str, effort: Eff
     region, phi = spine.regions[k], cloud.anchor
     found = spine.fit(k, cloud.x, interpretation, effort)
     errors = region.phi(found.theta) - phi
-    if infinite.has_heavy_tail(np.linalg.norm(errors[found.converged], axis=1)):
+    norms = np.linalg.norm(errors[found.converged], axis=1)
+    if not (spine.rule.jet and spine.rule.outer_edge is False) and infinite.has_heavy_tail(norms):
         raise InfiniteMSE(infinite.HEAVY_TAILS)
     if not found.converged.all():
         raise ConvergenceError(

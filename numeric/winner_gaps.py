@@ -9,6 +9,7 @@ from scipy.special import erfcx, log_ndtr
 
 from postselect.numeric import normal
 from postselect.numeric.arrays import Array
+from postselect.numeric.logspace import LOG_HALF
 from postselect.numeric.newton import TOLERANCE, Jet, maximise
 
 DROP = 38.0
@@ -123,7 +124,10 @@ def log_wins(theta: Array) -> Array:
     value = peak + np.log(step * np.exp(logs - peak).sum(axis=0))
     for k in np.flatnonzero((logs[0] > peak - DROP) | (theta < -BEHIND)).tolist():
         value[k] = log_win(theta[None], k, False)[0][0]
-    return np.minimum(value, 0)
+    best = theta.argmax()
+    if value[best] > LOG_HALF:
+        value[best] = np.log1p(-np.exp(np.delete(value, best)).sum())
+    return value
 
 
 def psml_by_gaps(x: Array, k: int, tolerance: float = TOLERANCE) -> tuple[Array, Array]:

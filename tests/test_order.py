@@ -187,6 +187,36 @@ def test_risk_agrees_with_simulation(estimator):
     assert PROBLEM.biased_bound(PHI, estimator).trace <= risk.trace * (1 + 1e-12)
 
 
+@pytest.mark.parametrize("ready_made", [True, False])
+def test_risk_in_a_rare_region_against_an_integral(ready_made):
+    edge, norm = 30**0.5, stats.norm
+
+    def psml(z):
+        def conditional_mean(t):
+            above, below = edge - t, edge + t
+            return t + (norm.pdf(above) - norm.pdf(below)) / (norm.sf(above) + norm.sf(below))
+
+        return optimize.brentq(lambda t: conditional_mean(t) - z, 0, z)
+
+    exact = 2 * integrate.quad(lambda z: psml(z) ** 2 * norm.pdf(z), edge, 12, epsabs=0)[0]
+    problem = ps.order_selection(np.eye(2, 1), 30)
+    if not ready_made:
+        problem = ps.Problem.from_solver(problem.solver.reduced, "the spine's own sampling", {})
+    for seed in range(3):
+        risk = problem.risk([0, 0], "psml", seed=seed)
+        assert abs(risk.trace - exact) < 4 * risk.trace_se < 0.05 * exact
+
+
+@pytest.mark.parametrize("penalty", [50, 400])
+def test_narrow_peaks_are_not_missed_under_a_large_penalty(penalty):
+    delta = np.random.default_rng(0).uniform(0, 1.5, (40, 2)) * penalty**0.5
+    expected = [far_walk(row, penalty, True)[0] for row in delta]
+    for rough, tolerance in ((False, 1e-10), (True, 1e-5)):
+        assert_allclose(
+            log_behind(delta, penalty, True, rough)[0], expected, rtol=0, atol=tolerance
+        )
+
+
 def test_a_batch_equals_its_rows(draws):
     x = draws[0][:40] * np.geomspace(1, 30, 40)[:, None]
     batch, rows = PROBLEM.estimate(x, "psml"), [PROBLEM.estimate(row, "psml") for row in x]
