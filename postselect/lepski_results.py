@@ -43,7 +43,13 @@ class Selection(Report):
     shown = ("index", "estimate", "explanation", "method")
 
     def __getitem__(self, row: Any) -> "Selection":
-        index = np.asarray(self.index)[row]
+        if not np.ndim(self.index):
+            raise TypeError("this result holds one sequence; use its .index and .estimate")
+        # Positions, so that an ellipsis cannot reach past the batch's axes.
+        row = tuple(
+            axis[row] for axis in np.broadcast_arrays(*np.indices(self.index.shape, sparse=True))
+        )
+        index = self.index[row]
         chosen = index if index.ndim else int(index), self.estimate[row]
         return Selection(
             *chosen, self.estimates[row], self.thresholds[row], self.constant, self.norm

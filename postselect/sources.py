@@ -22,6 +22,9 @@ class Sources:
 
     def _open(self, source: str) -> Table:
         table = read_table(source, **self.options)
+        for key in ("out", "plot"):
+            if (path := self.options[key]) and path.exists() and path.samefile(table.path):
+                raise InputError(f"--{key} would overwrite the input {path}; give another name")
         self.notes += [note for note in table.notes if note not in self.notes]
         return table
 
@@ -45,10 +48,21 @@ class Sources:
         """`source`, or else the main file's column under `heading`, or else None."""
         if source is None:
             source = self.heading(heading) if heading else None
-        # One number could be a column's, so beside a main file a list needs two.
-        elif (typed := typed_numbers(source)) is not None and (len(typed) > 1 or not self.main):
-            return typed
+        elif (typed := typed_numbers(source)) is not None:
+            if not (self.main and source.isdecimal() and 0 < int(source) <= len(self.main.names)):
+                return typed
+            self.notes.append(f"{source} was read as a column; write {source}.0 for the number")
         return None if source is None else self.table(source).vector()[0]
+
+    def contrasts(self, size: int) -> Array | None:
+        """Rows of `size` weights. One row may be typed out, or stand in a column."""
+        source = self.options["contrasts"]
+        if not source:
+            return None
+        if (typed := typed_numbers(source)) is not None and len(typed) == size:
+            return typed[None]
+        rows = self.table(source).matrix()[0]
+        return rows.T if rows.shape == (size, 1) else rows
 
     def data(self, heading: str = "") -> tuple[Array, list[str] | None]:
         """The main file's vector and its labels. The column that it came from stays chosen."""

@@ -14,6 +14,7 @@ from postselect.text_tables import NUMERIC, SAMPLE, SPOILT, Grid, TextFormat, re
 
 BINARY = (".npy", ".npz", ".mat")
 INDEX_NAMES = ("index", "id", "row", "#", "no", "no.")
+DATE = re.compile(r"\d{4}-(\d\d|Q\d)|\d+/\d+/\d+|\d+:\d\d")
 SUMMARY = re.compile(r"(grand )?totals?:?|sum|mean|average", re.I)
 
 
@@ -29,7 +30,7 @@ class Table:
     labels: list[str] | None
     """Row names, from a first column that has no heading, or else the first column of words."""
     words: list[int]
-    """The columns that hold words, and no numbers."""
+    """The columns that hold words or dates, and no numbers."""
     notes: list[str]
     """What was set aside in reading, to be shown to the user."""
     content: Grid | Array
@@ -233,7 +234,8 @@ def _text_table(path: Path, text: str, form: TextFormat) -> Table:
 def _holds_words(cells: list[str]) -> bool:
     if any(map(NUMERIC.fullmatch, cells)):
         return False
-    return 2 * sum(bool(SPOILT.fullmatch(cell)) for cell in cells) < sum(map(bool, cells))
+    spoilt = sum(bool(SPOILT.fullmatch(cell)) and not DATE.match(cell) for cell in cells)
+    return 2 * spoilt < sum(map(bool, cells))
 
 
 def _decimal_mark(grid: Grid, thousands: str | None) -> str | None:

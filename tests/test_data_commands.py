@@ -168,3 +168,43 @@ def test_bounds_of_other_problems(line, build, phi):
     assert record(f"bounds {line} --estimator msl")["mse_msl"] == pytest.approx(
         build().risk(phi, "msl").trace
     )
+
+
+def test_output_never_replaces_an_input():
+    before = Path("d.csv").read_text()
+    done = run("estimate winner d.csv:y --sigma 1 --out ./d.csv", code=1)
+    assert "overwrite the input" in done.output and Path("d.csv").read_text() == before
+
+
+@pytest.mark.parametrize("values", ["1,2,3:log", "1,2:3", "", "1:2"])
+def test_malformed_sweep_values_are_refused(values):
+    done = run(f"bounds winner --phi 0,1 --sweep sigma --values={values}", code=1)
+    assert "FIRST:LAST:COUNT" in done.output
+
+
+def test_a_sweep_fits_a_terminal():
+    line = "bounds subspace --phi 1,2 --sweep threshold --values 1,2"
+    table = run(line).stdout.partition("Note:")[0]
+    assert max(map(len, table.splitlines())) <= 100
+    assert set(record(line)["rows"][0]) <= set(table.split())
+
+
+def test_typed_contrasts_and_bias_bounds():
+    found = record("estimate lepski T.csv --cov cov.txt --contrasts 0,1,-1 --bias-bounds 0.5")
+    assert found["estimate"] == pytest.approx([-0.2])
+    assert np.subtract(found["theta_interval"], found["interval"])[0] == pytest.approx([-0.5, 0.5])
+    assert "4 was read as a column" in run("lepski T.csv --bias-bounds 4").stdout
+
+
+def test_a_small_constant_selects_without_a_guarantee():
+    found = record("lepski T.csv --constant 1")
+    assert found["index"] == 1 and "benchmark" not in found
+    assert "needs 4 or more" in run("lepski T.csv --constant 1 --bias-bounds 2,1,0", 1).output
+
+
+def test_dates_name_the_rows():
+    pd.Series(y, pd.date_range("2020-01-01", periods=12, name="day"), name="y").to_csv("days.csv")
+    found = record("estimate winner days.csv --sigma 1")
+    assert found["targets"] == [f"2020-01-{y.argmax() + 1:02}"]
+    found = record("estimate order days.csv:y --degree 2 --penalty bic --sigma 1")
+    assert found["design"][1] == "P1(row)" and "evenly spaced" in found["notes"][0]

@@ -1,5 +1,6 @@
 """`postselect bounds`: risks and bounds of a ready-made problem, at one point or along a sweep."""
 
+import re
 from typing import Any
 
 import click
@@ -20,6 +21,7 @@ from postselect.symbolic.errors import InputError
 SETTINGS = ["threshold", "false-alarm", "penalty", "sigma", "constant", "snr", "n"]
 MAX_POINTS = 10_000
 MAX_SIZE = 10**7
+BLOCK_COLUMNS = 5
 
 
 @click.command()
@@ -58,7 +60,7 @@ def command(name: str, sweep: str | None, values: str | None, **options: Any) ->
         raise InputError(f"{name} has no {flag(key)} to sweep")
     if options.get(key) is not None:
         raise InputError(f"give {flag(key)} or --sweep {sweep}, not both")
-    points = _points(values, key) if values else [0]
+    points = _points(values, key) if values is not None else [0]
     sources = Sources(options)
     at = _builder(name, sources, max(points) if key == "n" else options["n"])
     result = ps.sweep(
@@ -77,7 +79,7 @@ def command(name: str, sweep: str | None, values: str | None, **options: Any) ->
     found = [dict(zip(columns, row, strict=True)) for row in rows[1:]]
     record = {"problem": name, **({"rows": found} if sweep else found[0]), "notes": notes}
     deliver(
-        lambda: table_text(rows if sweep else list(zip(*rows, strict=True))),
+        lambda: _blocks(rows) if sweep else table_text(list(zip(*rows, strict=True))),
         rows,
         lambda: to_json(record),
         lambda: result.figure,
@@ -86,21 +88,31 @@ def command(name: str, sweep: str | None, values: str | None, **options: Any) ->
     )
 
 
+def _blocks(rows: list[list[Any]]) -> str:
+    """A sweep is too wide for a terminal, so its first column heads a few others at a time."""
+    starts = range(1, len(rows[0]), BLOCK_COLUMNS)
+    return "\n\n".join(
+        table_text([[row[0], *row[start : start + BLOCK_COLUMNS]] for row in rows])
+        for start in starts
+    )
+
+
 def _points(text: str, key: str) -> list[Any]:
     import numpy as np
 
     from postselect.sources import typed_numbers
 
-    points = typed_numbers(text.removesuffix(":log").replace(":", ","))
-    if points is None or np.iscomplexobj(points) or (":" in text and len(points) != 3):
+    span = re.fullmatch(r"([^:,\s]+):([^:,\s]+):([^:,\s]+)(:log)?", text)
+    points = typed_numbers(",".join(span.groups()[:3]) if span else text)
+    if points is None or np.iscomplexobj(points):
         raise InputError(f"--values is {text!r}; write 1,2,4 or FIRST:LAST:COUNT[:log]")
-    if ":" in text:
+    if span:
         first, last, count = points
         if count % 1 or not 1 <= count <= MAX_POINTS:
             raise InputError(f"COUNT in --values must be a whole number from 1 to {MAX_POINTS:,}")
-        if text.endswith("log") and min(first, last) <= 0:
+        if span[4] and min(first, last) <= 0:
             raise InputError("--values on a log scale must be positive")
-        points = (np.geomspace if text.endswith("log") else np.linspace)(first, last, int(count))
+        points = (np.geomspace if span[4] else np.linspace)(first, last, int(count))
         points = np.unique(points.round()) if key == "n" else points
     if key == "n" and ((points % 1).any() or points.min() < 1 or points.max() > MAX_SIZE):
         raise InputError(f"--values for n must be whole numbers from 1 to {MAX_SIZE:,}")

@@ -56,22 +56,13 @@ def command(name: str, file: str, **options: Any) -> None:
         settings["sigma"] = _sigma(name, x, X, sources)
     problem = build(name, len(x), X, settings)
 
-    contrasts = None
-    if options["contrasts"]:
-        contrasts = sources.table(options["contrasts"]).matrix()[0]
-        contrasts = contrasts.T if contrasts.shape == (len(x), 1) else contrasts
+    contrasts = sources.contrasts(len(x))
     per_candidate = name == "lepski" and contrasts is None
     bias_bounds = sources.vector(options["bias_bounds"], "bias_bound" if per_candidate else "")
     result = problem.infer(x, options["level"], contrasts, bias_bounds)
     k = result.selected
     of_columns = name in ("order_selection", "lasso") or (name == "subspace_detection" and not k)
-    part = (
-        slice(None)
-        if name == "subspace_detection"
-        else slice(k)
-        if name == "order_selection"
-        else k
-    )
+    part = {"subspace_detection": slice(None), "order_selection": slice(k)}.get(name, k)
     chosen = np.atleast_1d(np.array(columns if of_columns else labels, dtype=object)[part]).tolist()
     if contrasts is None:
         result = replace(
@@ -124,6 +115,8 @@ def _design(name: str, size: int, sources: Any) -> tuple[Any, list[str]]:
         taken = main.chosen + (main.words if sources.options["degree"] is not None else [])
         read = main.matrix(main.others(taken)) if main.spare(taken) else None
     X, names = design_matrix(name, size, read, sources.options)
+    if read is None and sources.options["degree"] is not None:
+        sources.notes.append("the polynomial is in the row number, as if rows were evenly spaced")
     if not names:
         sources.notes.append("there is no design, so this is the energy detector")
     return X, names

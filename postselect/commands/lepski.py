@@ -52,7 +52,9 @@ def command(file: str, constant: float, **options: Any) -> None:
             rows.append([*row, "selected" if k == j else "finer", None, None, None])
     lines = [table_text(rows), "", f"Selected index {j}, with estimate {result.estimate:.10g}."]
 
-    if bias_bounds is not None:
+    if bias_bounds is not None and constant < 4 and not options["bias_bounds"]:
+        read.notes.append("the bias bounds give no guarantee with a constant below 4")
+    elif bias_bounds is not None:
         found = lepski.benchmark(bias_bounds, s, sd=deviations, constant=constant)
         record["benchmark"] = found
         if found.exists:
