@@ -15,9 +15,9 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.polynomial import chebyshev, legendre
-from scipy.special import log_ndtr
+from scipy.special import erfcx, log_ndtr
 
-from postselect.numeric import normal, special
+from postselect.numeric import special
 from postselect.numeric.arrays import Array
 from postselect.numeric.newton import Jet
 from postselect.numeric.order_panels import far_walk, lobatto
@@ -95,27 +95,28 @@ def _walk(delta: Array, root: float, refinement: float, tolerance: float) -> lis
         grid = (_kept_grid if _nodes(left, refinement) <= 72 else _grid)(left, refinement)
         y, z, d = root * grid.y, root * grid.z, delta[left]
         ends = np.stack([y - d, y + d])
-        tail = np.logaddexp(*log_ndtr(-ends))
-        new, base, error, inside, signed = tail, 0.0, 0.0, None, None
+        sides = log_ndtr(-ends)
+        peak, base, error, inside, signed = sides[0], 0.0, 0.0, None, None
+        total = np.exp(sides - peak).sum(axis=0)
         if steps:
             base = steps[-1].table[0]
             near = grid.basis.reshape(z.size, -1) @ (steps[-1].table - base)
             near = near.reshape(*z.shape[:2], -1) - (z - d) ** 2 / 2
-            peak = np.maximum(near.max(axis=1), tail)
+            peak = np.maximum(near.max(axis=1), peak)
             near = np.exp(near - peak[:, None]) * (root * grid.weights)
             far = near * np.exp(-2 * z * d)
-            total = (near.sum(axis=1) + far.sum(axis=1) + np.exp(tail - peak))[:, None]
-            inside, signed = (near + far) / total, (near - far) / total
-            new = peak + np.log(total[:, 0])
+            total = near.sum(axis=1) + far.sum(axis=1) + np.exp(sides - peak).sum(axis=0)
+            inside, signed = (near + far) / total[:, None], (near - far) / total[:, None]
             # Gauss's rule is exact to twice the degree that its points resolve.
             last = np.abs(grid.integrand_tail @ inside).max(axis=1)
             error = np.max(last**2 / (inside.sum(axis=1) + 1e-300), axis=0)
-        table, densities = new + base, np.exp(normal.logpdf(ends) - new)
+        table, masses = base + peak + np.log(total), np.exp(sides - peak) / total
+        densities = masses * np.sqrt(2 / np.pi) / erfcx(np.maximum(ends, -30) / np.sqrt(2))
         error += np.abs(grid.table_tail @ table).max(axis=0)
         resolved = error <= tolerance + 1e-14 * np.abs(table).max(axis=0)
         if not resolved.any():
             return []
-        beyond = np.exp(tail - new), densities[0] - densities[1], (ends * densities).sum(axis=0)
+        beyond = masses.sum(axis=0), densities[0] - densities[1], (ends * densities).sum(axis=0)
         steps.append(Step(table, resolved, grid, inside, signed, beyond))
     return steps
 
@@ -146,7 +147,10 @@ def _derivatives(steps: list[Step], delta: Array, root: float) -> tuple[Array, A
             weighted = (law[:, None] * centred).reshape(z.size, -1).T @ basis
             weighted[:, 0] += (law * step.beyond[1]).sum(axis=0)
             carried = np.concatenate([carried @ moves.transpose(1, 0, 2), weighted[:, None]], 1)
-    return mean, products - mean[:, :, None] * mean[:, None, :]
+    bend = products - mean[:, :, None] * mean[:, None, :]
+    # Hundreds of σ from the region, the variance is lost beside the square of the mean.
+    bend[np.any(mean**2 > 1e9 * (1 + np.diagonal(bend, axis1=1, axis2=2)), axis=1)] = np.nan
+    return mean, bend
 
 
 def _uncertain(delta: Array, penalty: float) -> Array:

@@ -1,5 +1,6 @@
 """Order selection, against references, direct integrals and plain simulation."""
 
+import mpmath
 import numpy as np
 import pytest
 import sympy as sp
@@ -239,6 +240,15 @@ def test_an_unlikely_order_has_the_bound_of_its_own_columns():
     small = ps.order_selection(np.eye(2), 3).bound([1, 2], "selective").models[2]
     unlikely = ps.order_selection(np.eye(3), 3).bound([1, 2, 1e6], "selective").models[2]
     assert_allclose(unlikely.mcrb, small.mcrb, rtol=1e-8)
+
+
+def test_an_order_far_out_of_reach_is_accurate_or_raises():
+    with mpmath.workdps(50):
+        bend = mpmath.diff(lambda t: mpmath.log(mpmath.ncdf(t - 100) + mpmath.ncdf(-t - 100)), 1, 2)
+    model = ps.order_selection([[1]], 1e4).bound([1], "selective").models[1]
+    assert model.trace == pytest.approx(float(1 / (1 + bend)), rel=1e-7)
+    with pytest.raises(ps.ConvergenceError):
+        ps.order_selection([[1]], 1e6).bound([1], "selective").models[1]
 
 
 def test_units_do_not_matter():
