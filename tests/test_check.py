@@ -77,6 +77,11 @@ TRUE = [
     (C + C.I, 2 * eye, ">="),
     (C, 0, ">"),
     (sp.tanh(1000), 1, "<"),
+    (1 - sp.erf(a + 100), sp.erfc(a + 100)),
+    (Integral(exp(-(t**2)), (t, -20, 20)), sqrt(pi) * sp.erf(20)),
+    (Integral(sp.DiracDelta(t - x) * t**2, (t, -oo, oo)), x**2),
+    (Sum(k, (k, 1, 10**6)), 500000500000),
+    (Trace(sp.MatrixSymbol("Q", 200, 200).T), Trace(sp.MatrixSymbol("Q", 200, 200))),
 ]
 
 FALSE = [
@@ -90,6 +95,13 @@ FALSE = [
     (tiny, 2 * tiny),
     (exp(-921), 0),
     (sp.erfc(30), sp.erfc(30) * 2),
+    (1 - sp.erf(a + 100), 0),
+    (sp.tanh(5000), 1),
+    (log(1 + exp(-5000)), 0),
+    (1 / x + exp(-1000 * x**2 - 3000), 1 / x),
+    (Sum(1 / sp.factorial(k), (k, 0, 100)), sp.E),
+    (Integral(exp(-(t**2)), (t, -20, 20)), sqrt(pi)),
+    (Integral(sp.DiracDelta(t), (t, -1, 1)), 0),
     (1.0 + 1e-15, 1),
     (3.14159, pi),
     (sp.Min(x, 10**9), x),
@@ -164,10 +176,30 @@ def test_counterexamples_can_be_substituted():
         (H, H.T, "a transpose"),
         (C / sigma**2, sigma**2 * C.I, "an inverse"),
         (log(2 * a), log(a), "an added constant"),
+        (x / sqrt(pi), x / pi, "a constant factor, sqrt(pi)"),
     ],
 )
 def test_a_simple_slip_is_named(lhs, rhs, words):
     assert words in ps.check(lhs, rhs).difference
+
+
+@pytest.mark.parametrize(
+    "sides", [(sp.KroneckerDelta(k, n), 0), (log(1 + exp(-921)), exp(-921)), (sp.Max(x, -50), x)]
+)
+def test_a_slip_that_does_not_explain_the_counterexample_is_not_named(sides):
+    result = ps.check(*sides)
+    assert result.verdict == "refuted" and not result.difference
+
+
+def test_a_part_too_faint_to_compare_is_not_passed():
+    result = ps.check(log(1 + exp(-(10**6))), 0)
+    assert result.verdict == "undecided" and "too faint" in result.reason
+
+
+def test_moments_of_sympy_stats():
+    from sympy.stats import Die, Variance
+
+    assert ps.check(Variance(Die("d")), Rational(35, 12))
 
 
 def test_conditions_and_tolerance():
@@ -229,6 +261,14 @@ def test_expectations_by_moment_rules():
     assert ps.check(data * data.T, m * m.T + sigma * eye, model=model).verdict == "refuted"
 
 
+def test_moment_rules_are_confirmed_by_a_sample(monkeypatch):
+    model = ps.Model.gaussian(sp.Matrix([mu, mu]), sigma**2, mu)
+    square = model.data[0, 0] ** 2
+    assert "draws" in ps.check(square, mu**2 + sigma**2, model=model).accuracy
+    monkeypatch.setattr("postselect.checking.expectation.expectation", lambda *_: mu**2)
+    assert ps.check(square, mu**2, model=model).verdict == "undecided"
+
+
 def test_conditional_expectations_by_quadrature():
     u = sp.Symbol("u", positive=True)
     model = ps.Model(log(a) - a * u, u, a)
@@ -244,4 +284,6 @@ def test_expectations_by_sampling_state_their_error():
     assert result.verdict == "agrees" and "standard error" in result.accuracy
     assert ps.check(first, mu + sigma / sqrt(pi), model=model, given=first > second)
     assert ps.check(sp.Max(first, second), mu + sigma / 2, model=model).verdict == "refuted"
+    rare = sp.Piecewise((1, first + second > 2 * mu + 12 * sigma), (0, True))
+    assert {ps.check(rare, p, model=model).verdict for p in (0, sp.erfc(6) / 2)} == {"undecided"}
     assert ps.check(1 / (first - second), 0, model=model).verdict == "undecided"

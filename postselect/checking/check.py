@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import itertools
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
@@ -12,7 +12,7 @@ import sympy as sp
 from mpmath import mp
 from sympy.core.function import AppliedUndef
 
-from postselect.checking import compare, proof
+from postselect.checking import compare, faint, proof
 from postselect.checking.compare import Outcome
 from postselect.checking.deadline import within
 from postselect.checking.limits import Undefined, Unsettled
@@ -26,7 +26,8 @@ from postselect.symbolic.special import LogFunction
 from postselect.symbolic.trees import holds, is_matrix, mapped
 
 DIGITS, QUADRATURE_DIGITS = 50, 22
-_FEWEST_POINTS, _MOST_LATE = 3, 3
+_FEWEST_POINTS, _MOST_LATE, _LARGEST_MATRIX = 3, 3, 64
+_MOST_DIGITS, _MOST_QUADRATURE_DIGITS = 6000, 100
 _NO_VALUE = (Undefined, Unsettled, TimeoutError)
 
 
@@ -110,6 +111,8 @@ class Search:
     so_far: Check | None = None
     passed: list[Outcome] = dataclasses.field(default_factory=list)
     skipped: Counter[str] = dataclasses.field(default_factory=Counter)
+    unresolved: int = 0
+    """The depth in digits of a part that is too faint to have counted at any point."""
 
     def run(self) -> Check:
         for statement, functions in self._instances():
@@ -118,20 +121,26 @@ class Search:
                 return refutation
         if not self.passed:
             why = ", or ".join(self.skipped) or "none meets the assumptions"
-            return Check("undecided", f"no test point gives both sides a value: {why}")
-        self.so_far = self._agreement(points)
-        if not points.open and all(outcome.digits == mp.inf for outcome in self.passed):
+            self.so_far = Check("undecided", f"no test point gives both sides a value: {why}")
+            # Only numbers show that SymPy's integrals and infinite sums converge.
+            if statement.is_costly or not self.skipped.total():
+                return self.so_far
+        else:
+            self.so_far = self._agreement(points)
+        if self.passed and not points.open and all(o.digits == mp.inf for o in self.passed):
             method = "" if functions else "exact arithmetic"
         else:
-            method = ""
-            # SymPy raises many kinds of error where it merely has no method.
-            with contextlib.suppress(Exception):
-                attempt = partial(proof.prove, self.statement, points.taken_as_real())
-                method = within(self.seconds / 5, attempt)
+            method = self.if_possible(partial(proof.prove, self.statement, points.taken_as_real()))
         if not method:
             return self.so_far
-        accuracy = f"exact; confirmed at {_count(len(self.passed))}"
-        return Check("proved", method=method, accuracy=accuracy, points=len(self.passed))
+        confirmed = f"confirmed at {_count(len(self.passed))}" if self.passed else "not evaluated"
+        return Check("proved", "", method, f"exact; {confirmed}", points=len(self.passed))
+
+    def if_possible(self, attempt: Callable[[], Any]) -> Any:
+        """None if it takes long, or raises one of SymPy's many errors for having no method."""
+        with contextlib.suppress(Exception):
+            return within(self.seconds / 5, attempt)
+        return None
 
     def _instances(self) -> Iterator[tuple[Statement, Values]]:
         """The statement ready to evaluate, once for each choice of its undefined functions."""
@@ -158,6 +167,11 @@ class Search:
         digits += min(spanned * (1 if statement.is_costly else 2), compare.DEEP)
         seen: list[Values] = []
         late = 0
+        if any(
+            n > _LARGEST_MATRIX for m in statement.of_kind(sp.MatrixSymbol) for n in _fixed_sizes(m)
+        ):
+            self.skipped["a matrix is too large; give it a symbolic size"] += 1
+            return None
         for values, precision, is_generic in self._plan(statement, points, digits, seen):
             attempt = partial(compare.compare, statement, values, precision)
             try:
@@ -178,8 +192,38 @@ class Search:
             if precision == digits and values not in seen:
                 self.passed.append(outcome)
                 seen.append(values)
+                if len(seen) == 1:
+                    self.unresolved = faint.depth(statement, values, digits)
             if not is_generic or len(seen) >= _FEWEST_POINTS:
                 self.so_far = self._agreement(points) if statement.is_costly else None
+        return self._deepen(statement, points, functions, seen, digits) if self.unresolved else None
+
+    def _deepen(
+        self,
+        statement: Statement,
+        points: Points,
+        functions: Values,
+        seen: list[Values],
+        digits: int,
+    ) -> Check | None:
+        """Compare once more, with the digits that the faintest part needs."""
+        needed, k = min((faint.depth(statement, v, digits), k) for k, v in enumerate(seen[:5]))
+        self.unresolved, values = needed, seen[k]
+        if not needed:
+            return None
+        gap = self.if_possible(partial(faint.exact_gap, statement, values, digits))
+        subject = gap or statement
+        in_reach = needed <= (_MOST_QUADRATURE_DIGITS if subject.is_costly else _MOST_DIGITS)
+        with contextlib.suppress(*_NO_VALUE):
+            for precision in [digits] * bool(gap) + [needed + 12] * in_reach:
+                attempt = partial(compare.compare, subject, values, precision)
+                if not (outcome := within(self.seconds / 2, attempt)).holds:
+                    if gap:
+                        why = f"lhs − rhs is {show(outcome.lhs, 6)}"
+                        outcome = outcome._replace(lhs=None, rhs=None, why=why)
+                    return self._refutation(subject, points, {**values, **functions}, outcome)
+            if in_reach or subject.lhs == subject.rhs:
+                self.unresolved = 0
         return None
 
     def _plan(
@@ -206,6 +250,9 @@ class Search:
         why = ", or ".join(self.skipped)
         if unsettled > count / 2 or (unsettled and count < _FEWEST_POINTS):
             return Check("undecided", f"it holds at {_count(count)}, but at {unsettled}, {why}")
+        if self.unresolved:
+            part = f"a part near 1e-{self.unresolved} of the whole is too faint to compare"
+            return Check("undecided", f"it holds at {_count(count)}, but {part}")
         least = min(outcome.digits for outcome in self.passed)
         digits = None if least == mp.inf else int(least)
         accuracy = f"{_count(count)}, " + (f"{digits} digits" if digits else "in exact arithmetic")
@@ -234,14 +281,22 @@ class Search:
         self.so_far = Check(
             "refuted", reason, method, counterexample=spelled_out(values), lhs=lhs, rhs=rhs
         )
-        if statement.relation != "==" and not statement.tolerance:
+        is_reduced = statement is not points.statement
+        if is_reduced or (statement.relation != "==" and not statement.tolerance):
             return self.so_far
         samples: list[Any] = []
-        for other in itertools.islice(points.generic(), 4 if statement.is_costly else 5):
-            with contextlib.suppress(*_NO_VALUE, compare.Mismatch), mp.workdps(45):
-                samples.append((other, *compare.sides(statement, other)))
-        difference = proof.slip(samples) if samples else ""
+        others = itertools.islice(points.generic(), 3 if statement.is_costly else 5)
+        # The counterexample is among them: a slip must explain it, and not only the other points.
+        with mp.workdps(outcome.precision + 25):
+            for other in [values, *(each for each in others if not each.items() <= values.items())]:
+                with contextlib.suppress(*_NO_VALUE, compare.Mismatch):
+                    samples.append((other, *compare.sides(statement, other)))
+            difference = proof.slip(samples) if samples else ""
         return dataclasses.replace(self.so_far, difference=difference)
+
+
+def _fixed_sizes(matrix: Any) -> list[Any]:
+    return [size for size in map(sp.S, matrix.shape) if size.is_number]
 
 
 def _is_scalar(symbol: Any) -> bool:

@@ -27,6 +27,8 @@ class Outcome(NamedTuple):
     lhs: Any = None
     rhs: Any = None
     why: str = ""
+    precision: int = 20
+    """The digits at which the matter was settled."""
 
 
 class Reading(NamedTuple):
@@ -171,7 +173,7 @@ def _settle(statement: Statement, values: Values, digits: int) -> Outcome:
         known = round(-mp.log10(statement.tolerance)) if statement.tolerance else 15
     vanishes = holds and not is_exact and 0 in (statement.lhs, statement.rhs) and not any(signs)
     why = "against zero, the digits are those of the terms that cancel" * vanishes
-    return Outcome(holds, known, coarse.lhs, coarse.rhs, why)
+    return Outcome(holds, known, coarse.lhs, coarse.rhs, why, digits)
 
 
 def _is_tie(statement: Statement, values: Values) -> bool:

@@ -29,7 +29,7 @@ def within(seconds: float, work: Callable[[], T]) -> T:
         pause = seconds
         while not finished.wait(pause):
             with guard:
-                if running and not _is_importing(sys._current_frames().get(worker), entry):
+                if running and not _is_delicate(sys._current_frames().get(worker), entry):
                     fired = True
                     _raise_in(worker, ctypes.py_object(Expired))
             pause = 0.05
@@ -59,10 +59,11 @@ def _raise_in(thread: int, exception: object) -> None:
     ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), exception)
 
 
-def _is_importing(frame: FrameType | None, entry: FrameType) -> bool:
-    """An interrupted import would leave a module half made."""
+def _is_delicate(frame: FrameType | None, entry: FrameType) -> bool:
+    """An import would be left half made, and a weak reference's callback would print the error."""
     while frame is not None and frame is not entry:
-        if frame.f_code.co_filename.startswith("<frozen importlib"):
+        source = frame.f_code.co_filename
+        if source.startswith("<frozen importlib") or source.endswith("_weakrefset.py"):
             return True
         frame = frame.f_back
     return False

@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
 
 DRAWS = 2**17
 STANDARD_ERRORS = 6
-_POINTS = 4
+_POINTS, _CONFIRMING_DRAWS = 4, 2**13
 
 
 def in_expectation(search: "Search", model: Any, given: Any) -> Callable[[], Check]:
@@ -51,15 +52,37 @@ def in_expectation(search: "Search", model: Any, given: Any) -> Callable[[], Che
             assuming = sp.And(stated.assuming, *conditions)
             search.statement = dataclasses.replace(stated, lhs=lhs, rhs=rhs, assuming=assuming)
             result = search.run()
+            if route is _by_rules and result.verdict != "undecided":
+                result = _confirmed(result, search, zip(sides, (lhs, rhs), strict=True), model)
             exists = f"; the expectation needs {sp.And(*conditions)}" if conditions else ""
             return dataclasses.replace(result, method=f"{name}, then {result.method}{exists}")
-        return _by_sampling(search, sides, model, event)
+        return _by_sampling(search, sides, model, event, DRAWS, _POINTS)
 
     return work
 
 
+def _is_random(side: Any, model: Model) -> bool:
+    return not free(side).isdisjoint(free(sp.Tuple(model.data)))
+
+
+def _confirmed(result: Check, search: "Search", means: Any, model: Model) -> Check:
+    """Test points take the moment rules on trust, so each (side, mean) is also sampled."""
+    search.so_far = result
+    equal = dataclasses.replace(search.statement, relation="==")
+    search, samples = dataclasses.replace(search, statement=equal), []
+    for pair in (list(pair) for pair in means if pair[0] != pair[1]):
+        attempt = partial(_by_sampling, search, pair, model, sp.true, _CONFIRMING_DRAWS, 2)
+        samples.append(search.if_possible(attempt))
+    if any(sample is not None and sample.verdict == "refuted" for sample in samples):
+        return Check("undecided", "the moment rules and a sample give different expectations")
+    if samples and all(samples) and result:
+        accuracy = f"{result.accuracy}; the moments match {_CONFIRMING_DRAWS:,} draws"
+        return dataclasses.replace(result, accuracy=accuracy)
+    return result
+
+
 def _by_rules(side: Any, model: Model, event: Any, conditions: set[Any]) -> Any:
-    if free(side).isdisjoint(free(sp.Tuple(model.data))):
+    if not _is_random(side, model):
         return side
     if event is not sp.true or model.constants:
         raise DerivationError("the moment rules are unconditional and symbolic")
@@ -68,7 +91,7 @@ def _by_rules(side: Any, model: Model, event: Any, conditions: set[Any]) -> Any:
 
 def _by_quadrature(side: Any, model: Model, event: Any, conditions: set[Any]) -> Any:
     """An integral or a sum, where only one observation matters."""
-    if free(side).isdisjoint(free(sp.Tuple(model.data))):
+    if not _is_random(side, model):
         return side
     if isinstance(side, sp.MatrixBase):
         return side.applyfunc(lambda entry: _by_quadrature(entry, model, event, conditions))
@@ -93,7 +116,9 @@ def _by_quadrature(side: Any, model: Model, event: Any, conditions: set[Any]) ->
     return total(alone[0]) / (1 if whole else total(1))
 
 
-def _by_sampling(search: "Search", sides: list[Any], model: Model, event: Any) -> Check:
+def _by_sampling(
+    search: "Search", sides: list[Any], model: Model, event: Any, draws: int, most: int
+) -> Check:
     stated = search.statement
     sides = [
         replaced(s, {f: sp.Rational(v) for f, (v, _) in stated.rounded.items()}) for s in sides
@@ -107,13 +132,19 @@ def _by_sampling(search: "Search", sides: list[Any], model: Model, event: Any) -
         return Check("undecided", "sampling needs the model's covariates as numbers")
     rng, worst, count = np.random.default_rng(search.seed), 0.0, 0
     for values in (
-        itertools.islice(points.generic(), 2, 2 + _POINTS) if points.open else [search.fixed]
+        itertools.islice(points.generic(), 2, 2 + most) if points.open else [search.fixed]
     ):
-        left, right = _draws(sides, model, event, values, rng)
+        left, right = _draws(sides, model, event, values, draws, rng)
         if left.shape != right.shape:
             return Check("refuted", "the sides have different shapes", counterexample=values)
         if len(left) < 1000 or not (np.isfinite(left).all() and np.isfinite(right).all()):
             continue
+        is_stuck = (
+            _is_random(s, model) and not np.ptp(d, axis=0).any()
+            for s, d in zip(sides, (left, right), strict=True)
+        )
+        if any(is_stuck):
+            continue  # What moves that side is rarer than these draws can show.
         gaps = left - right
         squares = np.abs(gaps - gaps.mean(axis=0)) ** 2
         scale = (np.abs(left) + np.abs(right)).mean(axis=0)
@@ -132,20 +163,22 @@ def _by_sampling(search: "Search", sides: list[Any], model: Model, event: Any) -
     if count < (2 if points.open else 1):
         return Check("undecided", "the event is too rare, or the tails too heavy, for sampling")
     accuracy = (
-        f"{count} points of {DRAWS:,} draws; the standard error is {worst:.2%} of the sides' size, "
+        f"{count} points of {draws:,} draws; the standard error is {worst:.2%} of the sides' size, "
         f"and a slip below {STANDARD_ERRORS} of those would pass"
     )
     digits = max(0, int(-np.log10(STANDARD_ERRORS * worst or 1e-12)))
     return Check("agrees", method="sampling", accuracy=accuracy, points=count, digits=digits)
 
 
-def _draws(sides: list[Any], model: Model, event: Any, values: Values, rng: Any) -> list[Array]:
+def _draws(
+    sides: list[Any], model: Model, event: Any, values: Values, count: int, rng: Any
+) -> list[Array]:
     """Each side at the draws that fall in the event, as (draws, rows, columns)."""
     numbers = {symbol: _float(item) for symbol, item in values.items()}
     numeric = NumericModel(model, numbers)
     theta = np.concatenate([np.empty(0), *(np.ravel(numbers[block]) for block in model.blocks)])
     exprs = [*sides, sp.Piecewise((1, event), (0, True))]
-    *found, inside = numeric.function(exprs, [model.data])(theta, numeric.draw(theta, DRAWS, rng))
+    *found, inside = numeric.function(exprs, [model.data])(theta, numeric.draw(theta, count, rng))
     found = [np.reshape(side, (*np.shape(side), 1, 1)[:3])[inside > 0] for side in found]
     return list(np.broadcast_arrays(*found)) if 0 in sides else found
 

@@ -62,6 +62,7 @@ def _forms(gap: Any) -> Iterator[tuple[str, Any]]:
         return
     steps: list[tuple[str, Callable[[Any], Any]]] = [
         ("algebra", lambda e: sp.cancel(sp.expand(e))),
+        ("algebra", lambda e: sp.expand(e.replace(sp.erfc, lambda x: 1 - sp.erf(x)))),
         ("exact summation or integration", lambda e: sp.expand(e.doit())),
         ("SymPy's simplification", sp.simplify),
     ]
@@ -90,7 +91,7 @@ def slip(samples: list[tuple[dict[Any, Any], Any, Any]]) -> str:
             return " and ".join(filter(None, [name, factor]))
     if len(pairs) > 2 and all(a.size == b.size == 1 for a, b in pairs):
         offsets = [(a - b).item() for a, b in pairs]
-        if all(_close(offset, offsets[0]) for offset in offsets):
+        if offsets[0] and all(_close(offset, offsets[0]) for offset in offsets):
             return f"an added constant, {_constant(offsets[0])}"
     return ""
 
@@ -133,6 +134,11 @@ def _constant(number: Any) -> str:
         simple = Fraction(float(number)).limit_denominator(1000) if abs(number) < 1e9 else 0
         if _close(number, inexact(simple)):
             return str(simple)
+        for half_powers in range(-4, 5) if 1e-3 < abs(number) < 1e3 else ():
+            square = number**2 / mp.pi**half_powers
+            simple = Fraction(float(square)).limit_denominator(1000)
+            if _close(square, inexact(simple)):
+                return str(int(mp.sign(number)) * sp.sqrt(sp.Rational(simple) * sp.pi**half_powers))
         if abs(number - 1) < 1e-6:
             return f"1 {'+' if number > 1 else '−'} {mp.nstr(abs(number - 1), 3)}"
     return mp.nstr(number, 12)

@@ -2,6 +2,7 @@
 
 import math
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cached_property
@@ -131,10 +132,18 @@ def exact(expr: Any, rounded: dict[Any, Any] | None = None) -> Any:
 
 
 def worked_out(expr: Any) -> Any:
-    """`expr` with its derivatives taken, and the expectations of sympy.stats as integrals."""
-    if "sympy.stats" in sys.modules and holds(expr, sys.modules["sympy.stats"].Expectation):
+    """`expr` with its derivatives taken, the moments of sympy.stats as integrals, and δ sifted."""
+    stats = sys.modules.get("sympy.stats")
+    if stats and holds(expr, (stats.Variance, stats.Covariance)):
+        expr = expr.rewrite(stats.Expectation)
+    if stats and holds(expr, (stats.Expectation, stats.Probability)):
         expr = expr.rewrite(sp.Integral)
-    if not holds(expr, (sp.Derivative, sp.Subs)):
+    if isinstance(expr, sp.Integral) and holds(expr, (sp.DiracDelta, sp.Derivative)):
+        expr = sp.Integral(worked_out(expr.function), *map(worked_out, expr.limits))
+        if not holds(expr, sp.DiracDelta):
+            return expr
+        return _as_real(lambda integral: integral.doit(), expr)
+    if not holds(expr, (sp.Derivative, sp.Subs, sp.DiracDelta)):
         return expr
     if isinstance(expr, sp.Subs):
         table = dict(zip(expr.variables, expr.point, strict=True))
@@ -148,10 +157,14 @@ def worked_out(expr: Any) -> Any:
                 result, variable
             )
         else:
-            real = {s: sp.Dummy(real=True) for s in result.free_symbols if is_plain(s)}
-            result = result.xreplace(real).diff(variable.xreplace(real))
-            result = result.xreplace({new: old for old, new in real.items()})
+            result = _as_real(sp.diff, result, variable)
     return result
+
+
+def _as_real(operation: Callable[..., Any], expr: Any, *more: Any) -> Any:
+    real = {s: sp.Dummy(real=True) for s in expr.free_symbols if is_plain(s)}
+    result = operation(*(each.xreplace(real) for each in (expr, *more)))
+    return result.xreplace({new: old for old, new in real.items()})
 
 
 def is_plain(symbol: Any) -> bool:

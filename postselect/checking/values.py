@@ -26,7 +26,7 @@ from postselect.checking.lowering import hoisted, is_inverse, lowered
 from postselect.checking.noise import MOST_BITS, inexact, moderate, real, shaken, uncertain, whole
 from postselect.numeric.arrays import to_mpmath
 from postselect.numeric.special import IMPLEMENTATIONS
-from postselect.symbolic.trees import children, free, is_matrix, nested
+from postselect.symbolic.trees import children, free, holds, is_matrix, nested
 
 Point = dict[Any, Any]
 """Fractions and mpmath numbers for Symbols, arrays for matrices, functions for IndexedBases."""
@@ -195,6 +195,8 @@ def _series(node: Any, point: Point) -> Any:
 def _integral(node: Any, point: Point) -> Any:
     if len(node.limits[-1]) < 3:
         raise Unsettled("an integral has no limits; differentiate both sides")
+    if holds(node, sp.DiracDelta):
+        raise Unsettled("quadrature cannot see a Dirac delta")
     body, t, *ends = nested(node)
     low, high = (inexact(real(value(end, point))) for end in ends)
     breaks = [x for part in turning_parts(body, t) for x in roots(part, point, value)]
