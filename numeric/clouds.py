@@ -69,15 +69,13 @@ class Cloud:
     @cached_property
     def weights(self) -> Array:
         """Weights that add up to one."""
-        return np.exp(self.log_weights - self.log_mass)
+        weights = np.exp(self.log_weights - self.log_mass)
+        return weights / weights.sum() if len(self) else weights
 
     @property
     def effective_size(self) -> float:
-        return 1 / np.sum(self.weights**2) if len(self) else 0.0
-
-    def log_weights_at(self, theta: Array) -> Array:
-        model = self.model
-        return self.log_weights + model.log_pdf(self.x, theta) - model.log_pdf(self.x, self.anchor)
+        """Zero also where the log weights are too large to tell apart."""
+        return 1 / np.sum(self.weights**2) if abs(self.log_mass) < 1e10 else 0.0
 
     def resampled(self, count: int) -> Array:
         """`count` of the points, evenly spaced in cumulative weight."""
@@ -108,20 +106,23 @@ def reach(
     """A cloud in a rare region, guided by earlier points in it. Empty if none can be found."""
     if model.uniforms is None:
         return guide
-    unit = np.eye(model.uniforms)
+    unit, origin = np.eye(model.uniforms), np.zeros(model.uniforms)
     for scale in SEARCH_SCALES:
         if len(guide) >= 16:
             break
-        wider = _propose(inside, model, theta, theta, np.zeros(len(unit)), scale * unit, PILOT, rng)
-        guide = max(guide, wider, key=len)
+        plan = _Proposal(theta, origin, scale * unit, origin)
+        guide = max(guide, plan.draw(inside, model, theta, PILOT, rng), key=len)
+    retries = 2
     for _ in range(12):
         if not len(guide):
             break
-        centre, axes, tempered = _fit(guide.normals, guide.log_weights_at(theta))
-        count = PILOT if tempered else samples
-        guide = _propose(inside, model, theta, guide.base, centre, axes, count, rng)
+        plan, tempered = _fit(guide, theta)
+        guide = plan.draw(inside, model, theta, PILOT if tempered else samples, rng)
         if not tempered:
-            return guide
+            # Few effective points mean that some heavy ones lie where the fit did not expect.
+            if guide.effective_size > len(guide) / 30 or not retries:
+                return guide
+            retries -= 1
     return guide[np.arange(0)]
 
 
@@ -156,9 +157,63 @@ def _scramblings(samples: int) -> Array:
     return np.repeat(np.arange(SCRAMBLINGS), samples // SCRAMBLINGS)
 
 
-def _fit(normals: Array, log_weights: Array) -> tuple[Array, Array, bool]:
-    """The centre and scaled axes of weighted points, and whether the weights had to be evened."""
+@dataclass(frozen=True)
+class _Proposal:
+    """A mixture of four Gaussians for the normal numbers that make data at `base`.
+
+    Two follow the fit, given by `centre` and `axes`. One is at least as wide as plain draws, which
+    caps the weights. One lies about `origin`, where plain draws at θ would, and spreads as far as
+    the fit in every direction, so that no other lobe of the region is lost.
+    """
+
+    base: Array
+    centre: Array
+    axes: Array
+    origin: Array
+
+    def draw(
+        self,
+        inside: Select,
+        model: NumericModel,
+        theta: Array,
+        samples: int,
+        rng: np.random.Generator,
+    ) -> Cloud:
+        size, narrow = len(self.centre), np.linalg.norm(self.axes, axis=0)
+        turn, gap = self.axes / narrow, self.centre - self.origin
+        broad = np.full(size, np.sqrt(max(1, (gap @ gap + narrow @ narrow) / size)))
+        spreads = np.stack([narrow, narrow, np.maximum(narrow, 1), broad])
+        centres = np.stack([self.centre] * 3 + [self.origin]) @ turn
+        steps = sobol_normals(samples, size, rng).reshape(SCRAMBLINGS, 4, -1, size)
+        steps = (steps * spreads[:, None] + centres[:, None]).reshape(samples, size)
+        normals = steps @ turn.T
+        x = model.from_normals(self.base, normals)
+        kept = np.asarray(np.isfinite(x).all(axis=1))
+        if model.model.cov is None:
+            kept &= np.abs(normals).max(axis=1) < LAST_NORMAL
+        if kept.any():
+            kept[kept] = inside(x[kept])
+        steps, normals, x = steps[kept], normals[kept], x[kept]
+        parts = [
+            -((steps - middle) ** 2) @ spread**-2 / 2 - np.log(spread).sum()
+            for middle, spread in zip(centres, spreads, strict=True)
+        ]
+        log_weights = -np.einsum("ij,ij->i", normals, normals) / 2 - np.logaddexp.reduce(parts)
+        log_weights += _log_ratio(model, x, theta, self.base) - np.log(samples / 4)
+        return Cloud(model, theta, self.base, normals, x, log_weights, _scramblings(samples)[kept])
+
+
+def _log_ratio(model: NumericModel, x: Array, theta: Array, other: Array) -> Array:
+    if not len(x) or np.array_equal(theta, other):
+        return np.zeros(len(x))
+    return model.log_pdf(x, theta) - model.log_pdf(x, other)
+
+
+def _fit(guide: Cloud, theta: Array) -> tuple[_Proposal, bool]:
+    """A proposal for θ from the guide's points, and whether their weights had to be evened."""
+    model, normals = guide.model, guide.normals
     count, size = normals.shape
+    log_weights = guide.log_weights + _log_ratio(model, guide.x, theta, guide.anchor)
     for power in 0.5 ** np.arange(30):
         weights = np.exp(power * (log_weights - log_weights.max()))
         weights /= weights.sum()
@@ -171,36 +226,9 @@ def _fit(normals: Array, log_weights: Array) -> tuple[Array, Array, bool]:
     noise = 1.5 * np.sqrt(size / effective)
     usual = (variances > max(1 - noise, 0) ** 2 - 1e-12) & (variances < (1 + noise) ** 2)
     spread = np.where(usual, 1, np.sqrt(1.3 * np.maximum(variances, 1e-16)))
-    return centre, axes * spread, effective < 30 + 2 * size or power < 1
-
-
-def _propose(
-    inside: Select,
-    model: NumericModel,
-    theta: Array,
-    base: Array,
-    centre: Array,
-    axes: Array,
-    samples: int,
-    rng: np.random.Generator,
-) -> Cloud:
-    """Half the points follow the fit. Half are at least as wide as plain draws, to cap weights."""
-    narrow = np.linalg.norm(axes, axis=0)
-    wide, turn = np.maximum(narrow, 1), axes / narrow
-    steps = sobol_normals(samples, len(centre), rng).reshape(SCRAMBLINGS, 2, -1, len(centre))
-    steps = (steps * np.stack([narrow, wide])[:, None]).reshape(samples, -1)
-    normals = centre + steps @ turn.T
-    x = model.from_normals(base, normals)
-    kept: Array = np.all(np.isfinite(x), axis=1)
-    if model.model.cov is None:
-        kept &= np.abs(normals).max(axis=1) < LAST_NORMAL
-    if kept.any():
-        kept[kept] = inside(x[kept])
-    steps, normals, x = steps[kept], normals[kept], x[kept]
-    log_proposal = np.logaddexp(
-        *(-(steps**2) @ spread**-2 / 2 - np.log(spread).sum() for spread in (narrow, wide))
-    )
-    log_weights = -np.einsum("ij,ij->i", normals, normals) / 2 - log_proposal - np.log(samples / 2)
-    if len(x) and not np.array_equal(theta, base):
-        log_weights += model.log_pdf(x, theta) - model.log_pdf(x, base)
-    return Cloud(model, theta, base, normals, x, log_weights, _scramblings(samples)[kept])
+    # Moving θ shifts the normal numbers by the slope of the log ratio; for a Gaussian, exactly.
+    some = guide[np.arange(0, count, 1 + count // (256 + 8 * size))]
+    ratio = _log_ratio(model, some.x, theta, guide.base)
+    origin = np.linalg.lstsq(some.normals - some.normals.mean(axis=0), ratio - ratio.mean())[0]
+    plan = _Proposal(guide.base, centre, axes * spread, origin)
+    return plan, effective < 30 + 2 * size or power < 1

@@ -166,14 +166,26 @@ def _descend_exactly(
 def _descend_sampled(
     region: Region, theta: Array, rng: np.random.Generator, samples: int = 2**14, rounds: int = 40
 ) -> tuple[float, Array | None]:
-    guide, value = None, np.inf
+    """Each step is measured afresh, since a cloud may have missed the lobe that it leads to."""
+
+    def measure(point: Array) -> tuple[float, Tilting | None]:
+        tilting = Tilting.around(region.contains, region.model, point, samples, rng)
+        return -np.inf if tilting is None else tilting.inside.log_mass, tilting
+
+    value, tilting = measure(theta)
     for _ in range(rounds):
-        tilting = Tilting.around(region.contains, region.model, theta, samples, rng, guide)
-        if tilting is None or tilting.inside.log_mass < LOG_ZERO_SAMPLED:
+        if tilting is None or value < LOG_ZERO_SAMPLED:
             return -np.inf, None
-        guide = tilting.inside
-        theta, value = _step_down(tilting)
-        if guide.log_mass - value < 1e-3:
+        target, promised = _step_down(tilting)
+        if value - promised < 0.02:  # Too small a gain for a fresh measurement to confirm.
+            return promised, target
+        for fraction in 0.5 ** np.arange(6):
+            point = theta + fraction * (target - theta)
+            found, there = measure(point)
+            if found < value:
+                theta, value, tilting = point, found, there
+                break
+        else:
             break
     return value, theta
 

@@ -134,7 +134,7 @@ class Bound(Total):
             return f"{covered}, to first order only, as some φ_k is nonlinear"
         return (
             f"{covered}, as MSL is for the naive ones of linear Gaussian candidates; "
-            "MSNL and PSML are biased and can beat it (see biased_bound)"
+            "MSNL and PSML are biased and can fall below (see biased_bound)"
         )
 
 

@@ -22,6 +22,9 @@ class Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
+        except click.UsageError as error:
+            error.ctx = None  # Without it, click prints the error's one line and no usage text.
+            raise
         except BrokenPipeError:
             raise  # click ends quietly when the reader has gone.
         except (PostselectError, OSError) as error:

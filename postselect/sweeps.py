@@ -122,4 +122,8 @@ def measure(
             remarks.append(simulation.warning)
         notes += [f"{estimator.upper()}: {remark}." for remark in remarks if remark]
         notes.append(f"The PS-MCRBs cover {bound.covers}.")
-    return row, [*notes, "Each biased bound covers the estimator that it names."]
+    return row, [
+        *notes,
+        "Each biased bound covers the estimator that it names.",
+        "MSEs and bounds are traces, and biases are ℓ₁ norms.",
+    ]

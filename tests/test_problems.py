@@ -200,3 +200,22 @@ def test_a_malformed_rule_is_refused(rule, cause):
     problem = ps.Problem([ps.Candidate(ZERO, 0), ps.Candidate(SCALAR, t)], rule, SCALAR)
     with pytest.raises(ValueError, match=cause):
         problem.select([0.5])
+
+
+def test_a_rare_region_with_two_lobes():
+    centre, cut = 3, 4 * SIGMA
+    problem = ps.Problem(
+        [ps.Candidate(SCALAR, t)] * 2, lambda x: abs(x[:, 0] - centre) > cut, SCALAR
+    )
+    found = problem.estimate([centre + cut + 0.03], "psml", samples=2**16)
+    expected = centre + ps.thresholding(1, 4, SIGMA).estimate([cut + 0.03], "psml").phi
+    assert abs(found.phi - expected) < 4.5 * found.phi_se < 0.02
+
+    def normaliser(theta):
+        return stats.norm.cdf([cut, -cut], theta - centre, SIGMA) @ [1, -1] + 2 * stats.norm.sf(4)
+
+    x = centre + cut - 0.2
+    grid = np.linspace(x, x + 8, 4001)
+    best = grid[np.argmax([-((x - g) ** 2) / 2 / SIGMA**2 - np.log(normaliser(g)) for g in grid])]
+    found = problem.estimate([x], "msnl", samples=2**16)
+    assert abs(found.phi - best) < 4.5 * found.phi_se + 1e-3 < 0.05
