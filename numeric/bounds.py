@@ -1,6 +1,7 @@
 """Pseudo-true vectors, A, B, the k-th PS-MCRB (58) and the total (63), for any interpretation."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -11,6 +12,7 @@ from postselect.numeric import clouds, formulas
 from postselect.numeric.arrays import Array, exp, is_exact, to_mpmath, working_digits
 from postselect.numeric.conditional import Law, MomentLaw, PointLaw, SampledTruth
 from postselect.numeric.fits import fit
+from postselect.numeric.information import Evaluation, evaluate
 from postselect.numeric.linalg import sandwich, solve
 from postselect.numeric.newton import Jet
 from postselect.numeric.quantities import NUDGE, Lookup, Probabilities, Quantity
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T", bound=Total)
 
+PARTS = ("pseudo_true", "A", "B", "mcrb")
 FAR_TAIL = -30.0
 """Below this log p_k, conditional moments lose digits in float64, and go through mpmath."""
 UNDERFLOW = -745.0
@@ -62,6 +65,31 @@ class Conditioning:
     def is_exact(self, k: int) -> bool:
         model = self.spine.candidates[k].model
         return self.spine.free_truth is not None and has_affine_score(model)
+
+    @cached_property
+    def conventional(self) -> Evaluation | None:
+        """The MCRB (6), where one candidate is always selected and that saves sampling."""
+        spine = self.spine
+        possible = np.flatnonzero(self.log_p.value > -np.inf) if spine.rule.is_exact else []
+        if len(possible) != 1 or self.is_exact(possible[0]):
+            return None
+        model, truth = spine.regions[possible[0]].model, spine.truth
+        parts = np.split(self.phi, np.cumsum(truth.widths)[:-1])
+        values = model.values | {
+            block: part[0] if block.is_Symbol else part
+            for block, part in zip(truth.model.blocks, parts, strict=True)
+        }
+        if model.dimension:
+            with suppress(DerivationError, ConvergenceError):
+                found = evaluate(model.model, truth.model, None, values, self.effort.dps)
+                return None if "sampling" in found.method else found
+        return None
+
+    def route(self, sampled: bool) -> dict[str, Any]:
+        described = route(self.spine, sampled, self.effort)
+        if (found := self.conventional) is not None:
+            described |= {"method": found.method, "accuracy": f"about {found.accuracy:.0e}"}
+        return described
 
     def laws(self, k: int) -> Sequence[Law]:
         """The pooled law, followed by each scrambling's if it is sampled."""
@@ -129,8 +157,7 @@ def region_parts(
         there = np.array(information(region, law, moved, log_z(r, moved)))
         pair = there - here + (1 - NUDGE) * np.array([A, B]) + NUDGE * here
         parts.append((moved, pair[0], pair[1], sandwich(*pair)))
-    names = ("pseudo_true", "A", "B", "mcrb")
-    return dict(zip(names, map(Quantity.from_nudged, zip(*parts, strict=True)), strict=True))
+    return dict(zip(PARTS, map(Quantity.from_nudged, zip(*parts, strict=True)), strict=True))
 
 
 def information(region: Region, law: Law, theta: Array, log_z: Jet) -> tuple[Array, Array]:
@@ -145,6 +172,9 @@ def total_bound(spine: "Spine", phi: Array, interpretation: str, effort: Effort)
     log_p = truth.log_p
 
     def parts_of(k: int) -> dict[str, Quantity]:
+        if truth.conventional is not None:
+            found = vars(truth.conventional) | {"mcrb": truth.conventional.matrix}
+            return {name: Quantity(found[name]) for name in PARTS}
         batch = region_parts(spine, k, truth.laws(k), interpretation, effort, phi)
         return {name: part.map(lambda rows: rows[0]) for name, part in batch.items()}
 
@@ -174,7 +204,7 @@ def total_bound(spine: "Spine", phi: Array, interpretation: str, effort: Effort)
         models=models,
         first_order=not all(region.has_affine_map for region in spine.regions),
         note=omission(omitted, log_p.value),
-        **route(spine, replicas > 0, effort),
+        **truth.route(replicas > 0),
     )
 
 
@@ -201,7 +231,7 @@ def _region_bound(
     else:
         with working_digits(effort.dps):
             found = parts[k]
-    return RegionBound(parts=found, **route(spine, len(found["mcrb"].replicas) > 0, effort))
+    return RegionBound(parts=found, **truth.route(len(found["mcrb"].replicas) > 0))
 
 
 def far_tail_parts(

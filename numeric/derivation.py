@@ -200,7 +200,10 @@ class Derivations(Lookup[Derivation]):
 
         def own(k: int, expr: sp.Expr) -> sp.Expr:
             symbols = named_symbols(*self[k].model.blocks, *self._candidates[k].values)
-            return sp.exp(replaced(expr, subscripted(symbols - named_symbols(self[k].data), k)))
+            symbols -= named_symbols(self[k].data)
+            # A named function shows its vector argument as a Symbol.
+            labels = {sp.Symbol(block.name, real=True) for block in self[k].model.blocks}
+            return sp.exp(replaced(expr, subscripted(symbols | labels, k)))
 
         return interpretations.assumed_pdf(
             self.interpretation,

@@ -28,7 +28,9 @@ def has_outer_edge(region: Region, x: Array) -> bool:
     origin = np.zeros(size)
     root = np.linalg.cholesky(-region.model.jet(x[0], origin)[2])
     far = 1e5 * np.linalg.solve(root.T, directions.T).T
-    shifts = (region.model.mean(far) - region.model.mean(origin))[..., 0]
+    shifts = region.model.mean(far) - region.model.mean(origin)
+    # The same mean serves every snapshot.
+    shifts = (shifts + np.zeros_like(x[0]).reshape(shifts.shape[1], -1)).reshape(len(far), -1)
     stays = region.contains(x[np.arange(len(shifts)) % len(x)] + shifts)
     if stays.all():
         return False

@@ -129,6 +129,11 @@ class Region:
                 theta = theta + np.linalg.lstsq(slope, phi - self.phi(theta))[0]
         return theta
 
+    @property
+    def is_linear(self) -> bool:
+        """Whether MSL's estimate of φ is affine in x."""
+        return self.model.model.is_linear_gaussian and self.has_affine_map
+
     @cached_property
     def has_affine_map(self) -> bool:
         return _is_affine(self.candidate.phi, self.model.model)

@@ -105,7 +105,9 @@ def _sums(spine: "Spine", k: int, cloud: Cloud, interpretation: str, effort: Eff
     found = spine.fit(k, cloud.x, interpretation, effort)
     errors = region.phi(found.theta) - phi
     norms = np.linalg.norm(errors[found.converged], axis=1)
-    if not (spine.rule.jet and spine.rule.outer_edge is False) and infinite.has_heavy_tail(norms):
+    # For Gaussian data and a linear candidate, the shape of the regions has settled this already.
+    is_settled = spine.truth.model.cov is not None and region.is_linear
+    if not is_settled and infinite.has_heavy_tail(norms):
         raise InfiniteMSE(infinite.HEAVY_TAILS)
     if not found.converged.all():
         raise ConvergenceError(

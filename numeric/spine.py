@@ -130,10 +130,7 @@ class Spine(Solver):
     def _is_linear(self, interpretation: str) -> bool:
         """Whether the estimate is affine in x on each region, and so attains the naive bound."""
         return all(
-            region.model.model.is_linear_gaussian
-            and region.has_affine_map
-            and not region.is_corrected(interpretation)
-            for region in self.regions
+            region.is_linear and not region.is_corrected(interpretation) for region in self.regions
         )
 
     def risk(self, phi: Array, interpretation: str, effort: Effort) -> Risk:
@@ -161,9 +158,7 @@ class Spine(Solver):
                 x = self.draw(phi, 4, np.random.default_rng(0))
             else:
                 x = truth.cloud(region.k).x
-                linear = region.model.model.is_linear_gaussian and has_affine_score(
-                    region.model.model
-                )
+                linear = region.model.model.is_linear_gaussian
                 if not (linear and len(x) and infinite.has_outer_edge(region, x)):
                     continue
             # A positive floor in Z_k keeps the normalized estimate within bounds.

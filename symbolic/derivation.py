@@ -78,7 +78,8 @@ class RegionFormulas:
     def _named_jet(self, letter: str, arguments: tuple[Any, ...], size: Any) -> Jet:
         name = {"π": "pi", "α": "alpha"}.get(letter, letter)
         labels = (
-            sp.Symbol(argument.name) if argument.is_Matrix else argument for argument in arguments
+            sp.Symbol(argument.name, real=True) if argument.is_Matrix else argument
+            for argument in arguments
         )
         value = sp.log(sp.Function(f"{name}_{self.k}", positive=True)(*labels))
         label = self._label(letter)

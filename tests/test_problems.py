@@ -169,6 +169,7 @@ def test_a_non_gaussian_problem_against_quadrature():
     model = problem.bound([truth], "selective").models[1]
     information = n**2 * (moment(truth, 2) - moment(truth, 1) ** 2) / truth**4
     assert abs(model.mcrb[0, 0] - 1 / information) < 4.5 * model.mcrb_se[0, 0] < 0.02 / information
+    assert_allclose(problem.oracle([truth]).bound([truth], "naive").trace, truth**2 / n)
     estimate = problem.estimate([0.5, 3, 2, 1, 3.5], "psml")
     expected = optimize.brentq(lambda scale: moment(scale, 1) - 2, 0.3, 3)
     assert abs(estimate.phi[0] - expected) < 4.5 * estimate.phi_se[0] < 0.02
@@ -182,7 +183,8 @@ def test_one_candidate_gives_the_mml_and_the_mcrb(estimator, interpretation):
     problem = ps.Problem([ps.Candidate(assumed, t)], lambda x: np.zeros(len(x), int), truth)
     assert_allclose(problem.estimate(np.arange(n), estimator).phi, [2.5])
     bound = problem.bound([0.3], interpretation)
-    assert abs(bound.trace - 2 * b**2 / n) <= 4.5 * (bound.trace_se or 1e-12)
+    assert_allclose(bound.trace, 2 * b**2 / n, rtol=1e-10)
+    assert_allclose(bound.models[0].pseudo_true, [0.3])
 
 
 def test_a_nonlinear_map_makes_the_bound_first_order():
