@@ -18,7 +18,7 @@ from postselect.numeric.newton import Jet
 from postselect.numeric.quantities import NUDGE, Lookup, Probabilities, Quantity
 from postselect.numeric.regions import Probability, Region, flat, square
 from postselect.numeric.results import Bound, RegionBound, Total
-from postselect.numeric.solver import SAMPLED, TARGET_ERROR, Effort, exact_accuracy
+from postselect.numeric.solver import SAMPLED, TARGET_ERROR, Effort
 from postselect.symbolic.errors import ConvergenceError, DerivationError
 from postselect.symbolic.interpretations import has_affine_score
 
@@ -33,6 +33,10 @@ FAR_TAIL = -30.0
 UNDERFLOW = -745.0
 MAY_OMIT = np.log(1e-4)
 """A sampled region less likely than this may be left out, with a note, if it cannot be resolved."""
+
+
+class BarelyReached(ConvergenceError):
+    """More samples may resolve the region."""
 
 
 class Conditioning:
@@ -97,8 +101,8 @@ class Conditioning:
             return [exact_law(self.spine, k, self.phi[None])]
         cloud = self.sampled.cloud(k)
         parts = [cloud.replica(r) for r in range(clouds.SCRAMBLINGS + 1)]
-        if min(part.effective_size for part in parts) < 4:
-            raise ConvergenceError(
+        if cloud.effective_size < 2 * clouds.SCRAMBLINGS or not all(map(len, parts)):
+            raise BarelyReached(
                 f"the samples barely reach region {k}; raise samples=, or give the rule a "
                 "log_probability"
             )
@@ -136,7 +140,7 @@ def region_parts(
     if not found.converged.all():
         raise ConvergenceError(
             f"candidate {k} has no unique pseudo-true vector under the {interpretation} "
-            "interpretation, or the search did not reach it"
+            "interpretation, or it lies too far in a tail for the search to reach"
         )
 
     def log_z(r: int, theta: Array) -> Jet:
@@ -253,7 +257,7 @@ def route(spine: "Spine", sampled: bool, effort: Effort) -> dict[str, Any]:
         return {"method": "sampling", "accuracy": SAMPLED}
     if spine.rule.jet is not None:
         return {"method": "quadrature", "accuracy": "about 1e-8"}
-    return {"method": "closed form", "accuracy": exact_accuracy(effort.dps), "dps": effort.dps}
+    return {"method": "closed form", "accuracy": spine.accuracy(effort.dps), "dps": effort.dps}
 
 
 def omission(omitted: list[int], log_p: Array) -> str:
@@ -269,9 +273,15 @@ def refined(compute: Callable[[Effort], T], effort: Effort, samples: int, size: 
     if effort.samples:
         return compute(effort)
     for count in (samples, 4 * samples, 16 * samples):
-        result = compute(replace(effort, samples=count))
+        is_last = count == 16 * samples or 4 * count * size > clouds.MAX_NUMBERS
+        try:
+            result = compute(replace(effort, samples=count))
+        except BarelyReached:
+            if is_last:
+                raise
+            continue
         matrix = result.parts["matrix"]
-        if matrix.se is None or 4 * count * size > clouds.MAX_NUMBERS:
+        if matrix.se is None or is_last:
             break
         trace_is_precise = result.trace_se <= TARGET_ERROR * result.trace
         if trace_is_precise and matrix.se.max() <= TARGET_ERROR * matrix.value.max():

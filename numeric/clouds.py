@@ -112,18 +112,19 @@ def reach(
             break
         plan = _Proposal(theta, origin, scale * unit, origin)
         guide = max(guide, plan.draw(inside, model, theta, PILOT, rng), key=len)
-    retries = 2
-    for _ in range(12):
+    best, finals = guide[np.arange(0)], 0
+    for attempt in range(12):
         if not len(guide):
             break
         plan, tempered = _fit(guide, theta)
-        guide = plan.draw(inside, model, theta, PILOT if tempered else samples, rng)
-        if not tempered:
+        count = min(PILOT << attempt // 2, samples) if tempered and attempt < 11 else samples
+        guide = plan.draw(inside, model, theta, count, rng)
+        if count == samples:
+            best, finals = guide, finals + (not tempered)
             # Few effective points mean that some heavy ones lie where the fit did not expect.
-            if guide.effective_size > len(guide) / 30 or not retries:
-                return guide
-            retries -= 1
-    return guide[np.arange(0)]
+            if finals and (guide.effective_size > len(guide) / 30 or finals == 3):
+                break
+    return best
 
 
 def default_samples(size: int) -> int:
@@ -225,7 +226,7 @@ def _fit(guide: Cloud, theta: Array) -> tuple[_Proposal, bool]:
     # Within these edges a variance differs from one by sampling noise alone.
     noise = 1.5 * np.sqrt(size / effective)
     usual = (variances > max(1 - noise, 0) ** 2 - 1e-12) & (variances < (1 + noise) ** 2)
-    spread = np.where(usual, 1, np.sqrt(1.3 * np.maximum(variances, 1e-16)))
+    spread = np.where(usual, 1, np.sqrt(1.15 * np.maximum(variances, 1e-16)))
     # Moving θ shifts the normal numbers by the slope of the log ratio; for a Gaussian, exactly.
     some = guide[np.arange(0, count, 1 + count // (256 + 8 * size))]
     ratio = _log_ratio(model, some.x, theta, guide.base)

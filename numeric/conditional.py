@@ -119,10 +119,13 @@ class SampledTruth:
             cloud = plain[selected == k]
             if len(cloud) < clouds.RARE * self.samples:
                 rng = np.random.default_rng([self.seed, 3, k])
-                samples = max(self.samples // 4, clouds.PILOT)
-                better = clouds.reach(
-                    lambda x: self.select(x) == k, self.truth, self.phi, samples, rng, cloud
-                )
-                cloud = max(cloud, better, key=lambda points: points.effective_size)
+                # A quarter of the samples is plenty, unless the proposal fits the region poorly.
+                for samples in (max(self.samples // 4, clouds.PILOT), self.samples):
+                    better = clouds.reach(
+                        lambda x: self.select(x) == k, self.truth, self.phi, samples, rng, cloud
+                    )
+                    cloud = max(cloud, better, key=lambda points: points.effective_size)
+                    if not 0 < cloud.effective_size < clouds.RARE * samples:
+                        break
             self._clouds[k] = cloud
         return self._clouds[k]

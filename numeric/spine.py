@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import sympy as sp
 
 from postselect.numeric import bounds, clouds, infinite, sampled_risk
 from postselect.numeric.arrays import Array, is_exact
@@ -71,6 +72,16 @@ class Spine(Solver):
     def draw(self, phi: Array, count: int, rng: np.random.Generator) -> Array:
         return self.truth.draw(phi, count, rng)
 
+    def accuracy(self, dps: int | None) -> str:
+        """Of an exact route."""
+        if dps is not None and dps > 15:
+            stated = [self.truth.model.log_pdf]
+            for region in self.regions:
+                stated += [region.model.model.log_pdf, region.candidate.phi, region.log_pi.expr]
+            if any(expr is not None and expr.has(sp.Float) for expr in stated):
+                return "about 15 digits, as the problem holds floats; use Rationals, or values="
+        return exact_accuracy(dps)
+
     def probabilities(self, phi: Array, effort: Effort) -> Probabilities:
         return bounds.Conditioning(self, phi, effort).probabilities
 
@@ -114,7 +125,7 @@ class Spine(Solver):
             self.per_candidate(theta),
             converged,
             f"{method}, with π_k by sampling" if sampled else method,
-            SAMPLED if sampled else exact_accuracy(effort.dps),
+            SAMPLED if sampled else self.accuracy(effort.dps),
             phi_se,
             self.per_candidate(theta_se) if sampled else None,
         )

@@ -44,6 +44,12 @@ class Tilting:
             if guide is None or hits.sum() > 100 or model.uniforms is None:
                 guide = plain[hits]
         cloud = clouds.reach(selects, model, theta, samples, rng, guide)
+        # A proposal fits a region of many lobes poorly, and a Hessian needs many effective points.
+        most = max(samples, 2 * clouds.default_samples(model.size))
+        while 0 < cloud.effective_size < 64 * (3 + len(theta)) and 4 * samples <= most:
+            samples *= 4
+            larger = clouds.reach(selects, model, theta, samples, rng, cloud)
+            cloud = max(cloud, larger, key=lambda points: points.effective_size)
         return cls(cloud) if cloud.effective_size >= SCRAMBLINGS else None
 
     def replica(self, index: int) -> "Tilting":
