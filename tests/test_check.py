@@ -81,6 +81,11 @@ TRUE = [
     (Integral(exp(-(t**2)), (t, -20, 20)), sqrt(pi) * sp.erf(20)),
     (Integral(sp.DiracDelta(t - x) * t**2, (t, -oo, oo)), x**2),
     (Sum(k, (k, 1, 10**6)), 500000500000),
+    (Sum(sp.Piecewise((2**-k, sp.Eq(k % 2, 0)), (0, True)), (k, 0, oo)), Rational(4, 3)),
+    (Sum(sp.KroneckerDelta(k, 400), (k, 0, oo)), 1),
+    (Sum(exp(-(k**2)) + exp(-((k - 200) ** 2)), (k, -oo, oo)), 2 * Sum(exp(-(k**2)), (k, -oo, oo))),
+    (Integral(sp.Piecewise((1, Abs(t - 7) < 0.01), (0, True)), (t, -oo, oo)), 0.02),
+    (sp.Piecewise((1, sin(x) ** 2 + cos(x) ** 2 >= 1), (0, True)), 1),
     (Trace(sp.MatrixSymbol("Q", 200, 200).T), Trace(sp.MatrixSymbol("Q", 200, 200))),
 ]
 
@@ -134,6 +139,7 @@ FALSE = [
     (hat, eye, ">="),
     (A * A, 0, ">="),
     (sp.Matrix([[1, 2], [2, 1]]), 0, ">="),
+    (sp.Matrix([[1, Rational(1, 10**18)], [0, 1]]), 0, ">="),
 ]
 
 
@@ -196,6 +202,15 @@ def test_a_part_too_faint_to_compare_is_not_passed():
     assert result.verdict == "undecided" and "too faint" in result.reason
 
 
+def test_the_slip_in_an_inequality_is_named():
+    assert ps.check(sigma**2 * eye, eye / sigma**2, ">=").difference.endswith("**4, or an inverse")
+    assert ps.check(1.5, 2.5, ">=", tolerance=1e-7).difference == ""
+
+
+def test_a_gap_that_floats_may_explain_says_so():
+    assert "tolerance=" in ps.check(math.sqrt(2) * (1 + 1e-14), sqrt(2)).reason
+
+
 def test_moments_of_sympy_stats():
     from sympy.stats import Die, Variance
 
@@ -243,9 +258,11 @@ def test_the_time_limit_holds_in_any_thread_and_leaves_nothing_behind():
     [
         (Integral(sin(t**2), (t, 0, oo)), sqrt(pi / 8)),
         (Sum(exp(sp.I * k) / sqrt(k), (k, 1, oo)), sp.polylog(sp.S.Half, exp(sp.I))),
+        (Sum(5000**k / sp.factorial(k), (k, 0, oo)), exp(5000)),
+        (Integral(sp.Piecewise((1 / t, Abs(log(t) - 3) < 0.001), (0, True)), (t, 0, oo)), 0.002),
     ],
 )
-def test_what_converges_by_oscillating_is_not_refuted(lhs, rhs):
+def test_what_quadrature_or_summation_could_miss_is_not_refuted(lhs, rhs):
     assert ps.check(lhs, rhs).verdict != "refuted"
 
 

@@ -274,6 +274,8 @@ class Search:
         reason = outcome.why or f"lhs {statement.relation} rhs fails"
         if any(points.is_complex(s) and s in points.conjugated for s in points.open):
             reason += "; what is conjugated and not declared real is taken as complex"
+        if statement.rounded and lhs and show(outcome.lhs, 12) == show(outcome.rhs, 12):
+            reason += "; if rounding in the floats explains this, use exact numbers or tolerance="
         names = Counter(symbol.name for symbol in statement.symbols)
         if twice := [name for name, count in names.items() if count > 1]:
             reason += f"; different symbols share the name {', '.join(twice)}"
@@ -282,7 +284,7 @@ class Search:
             "refuted", reason, method, counterexample=spelled_out(values), lhs=lhs, rhs=rhs
         )
         is_reduced = statement is not points.statement
-        if is_reduced or (statement.relation != "==" and not statement.tolerance):
+        if is_reduced or (statement.relation != "==" and not points.open):
             return self.so_far
         samples: list[Any] = []
         others = itertools.islice(points.generic(), 3 if statement.is_costly else 5)

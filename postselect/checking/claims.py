@@ -151,8 +151,7 @@ class Finding(Report):
     def details(self) -> list[str]:
         """Lines on the grounds for the verdict."""
         lines = [f"implemented by {self.claim.defines}"] * bool(self.claim.defines)
-        if passed := [name for name, trial in self.trials.items() if name and trial]:
-            lines.append(f"holds on: {'; '.join(passed)}")
+        lines += [f"holds on: {name}" for name, trial in self.trials.items() if name and trial]
         for name, trial in self.trials.items():
             if trial and not name:
                 lines.append("; ".join(filter(None, [trial.method, trial.accuracy, trial.reason])))

@@ -78,8 +78,9 @@ def read(statement: Statement, values: Values, digits: int, moved: Any = None) -
         gaps, scales = left - right, np.maximum(np.abs(left), np.abs(right))
         if statement.relation in ("==", "!="):
             return Reading(lhs, rhs, list(gaps.flat), list(scales.flat))
+        is_rough = bool(statement.tolerance or statement.rounded)
         gaps = gaps if ">" in statement.relation else -gaps
-        return Reading(lhs, rhs, *_least(gaps, scales))
+        return Reading(lhs, rhs, *_least(gaps, scales, is_rough))
 
 
 def sides(statement: Statement, values: Values, moved: Any = None) -> list[Any]:
@@ -120,7 +121,7 @@ def _infinite(statement: Statement, lhs: Any, rhs: Any, left: Any, right: Any) -
     return Reading(lhs, rhs, [Fraction(-gap if "<" in statement.relation else gap)], [1])
 
 
-def _least(gaps: Any, scales: Any) -> tuple[list[Any], list[Any]]:
+def _least(gaps: Any, scales: Any, is_rough: bool) -> tuple[list[Any], list[Any]]:
     """The least eigenvalue, after scaling the diagonal so that small rows count."""
     if gaps.shape[0] != gaps.shape[1]:
         raise Mismatch("only square matrices have a positive semidefinite order")
@@ -135,7 +136,8 @@ def _least(gaps: Any, scales: Any) -> tuple[list[Any], list[Any]]:
     skew = mp.mnorm(matrix - matrix.H, 1)
     least = min(mp.eigh((matrix + matrix.H) / 2, eigvals_only=True)) if gaps.size else mp.zero
     # A matrix that is not Hermitian is not positive semidefinite.
-    return [min(least, -skew) if skew > 1e-9 else least], [mp.one]
+    is_skew = skew > (1e-9 if is_rough else mp.sqrt(mp.eps))
+    return [min(least, -skew) if is_skew else least], [mp.one]
 
 
 def _settle(statement: Statement, values: Values, digits: int) -> Outcome:

@@ -21,10 +21,12 @@ def turning_parts(expr: Any, t: Any) -> list[tuple[Any, ...]]:
     """The coefficients of each polynomial in t that `expr` passes to a function, power or test."""
     found = {expr}
     for node in nodes(expr):
-        if isinstance(node, sp.Rel | sp.Max | sp.Min):
-            found.update(a - b for a, b in itertools.combinations(node.args, 2))
+        if isinstance(node, sp.Rel | sp.Max | sp.Min | sp.KroneckerDelta):
+            terms = [arg for arg in node.args if isinstance(arg, sp.Expr)]
+            found.update(a - b for a, b in itertools.combinations(terms, 2))
         elif isinstance(node, sp.Function | sp.Pow):
             found.update(node.args)
+    found = {branch for part in found for branch in _branches(part)}
     return [
         tuple(poly.all_coeffs())
         for part in sp.ordered(found)
@@ -33,6 +35,23 @@ def turning_parts(expr: Any, t: Any) -> list[tuple[Any, ...]]:
         if part.is_polynomial(t) and _degree(part) <= _HIGHEST_DEGREE
         if (poly := part.as_poly(t)) is not None
     ]
+
+
+def _branches(expr: Any) -> list[Any]:
+    """`expr` with each |u| in it read as u and as −u, if there are only a few."""
+    corners = list(expr.atoms(sp.Abs)) if isinstance(expr, sp.Expr) else []
+    if not 0 < len(corners) <= 3 or holds(expr, (sp.MatrixExpr, sp.Piecewise)):
+        return [expr]
+    choices = itertools.product(*((corner.args[0], -corner.args[0]) for corner in corners))
+    return [expr.xreplace(dict(zip(corners, choice, strict=True))) for choice in choices]
+
+
+@lru_cache(maxsize=1024)
+def has_hidden_jump(expr: Any, t: Any) -> bool:
+    """Whether a test on t switches where `turning_parts` cannot say, so that nodes may miss it."""
+    tests = [node.lhs - node.rhs for node in nodes(expr) if isinstance(node, sp.Rel)]
+    tests += [node.args[0] for node in nodes(expr) if isinstance(node, sp.Heaviside)]
+    return not all(b.is_polynomial(t) for test in tests if t in free(test) for b in _branches(test))
 
 
 def _degree(expr: Any) -> int:

@@ -121,8 +121,17 @@ def oscillating_integral(f: Function, start: Any, half_period: Any) -> tuple[Any
     return _accelerated(lobe, extra_bits=0)
 
 
-def series(term: Function) -> tuple[Any, Any]:
-    """Σ term(k) from k = 0, and the size that its error is relative to."""
+def series(term: Function, last_mark: Any = 0) -> tuple[Any, Any]:
+    """Σ term(k) from k = 0, and the size that its error is relative to.
+
+    Up to `last_mark`, the last peak or jump, the early terms say nothing of the later ones.
+    """
+    if last_mark > _DIRECT_TERMS:
+        raise Unsettled("a sum is too long")
+    if last_mark > 20:
+        head = [term(k) for k in range(int(last_mark) + 1)]
+        total, scale = series(lambda k: term(len(head) + k))
+        return total + mp.fsum(head), scale + mp.fsum(head, absolute=True)
     total, scale, quiet, last = mp.zero, mp.zero, 0, mp.inf
     for k in range(_DIRECT_TERMS):
         value = term(k)
@@ -146,6 +155,8 @@ def series(term: Function) -> tuple[Any, Any]:
             raise Diverges("a series diverges")
         if growth > 0.5:
             raise Unsettled("a series converges too slowly, or not at all")
+    if any(_far(term, 10 * k) > _far(term, k) for k in (300, 3000, 30_000)):
+        raise Unsettled("a series peaks too late")
     return _accelerated(term, extra_bits=mp.prec + 50)
 
 

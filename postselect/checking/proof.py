@@ -81,6 +81,7 @@ def slip(samples: list[tuple[dict[Any, Any], Any, Any]]) -> str:
         "a conjugate transpose": lambda b: np.frompyfunc(mp.conj, 1, 1)(b.T),
         "an inverse": lambda b: np.array(mp.inverse(mp.matrix(b.tolist())).tolist(), dtype=object),
     }
+    found = {}
     for name, change in changes.items():
         try:
             ratios = [_ratio(a, change(b)) for a, b in pairs]
@@ -88,7 +89,12 @@ def slip(samples: list[tuple[dict[Any, Any], Any, Any]]) -> str:
             continue
         factor = None if None in ratios else _factor(ratios, [sample[0] for sample in samples])
         if factor is not None and (len(samples) > 2 or not factor or not name):
-            return " and ".join(filter(None, [name, factor]))
+            found[name] = " and ".join(filter(None, [name, factor]))
+    if found:
+        # σ²I for I/σ² is a power of σ, but is as likely a missing inverse.
+        first = next(iter(found.values()))
+        also = first and found.get("an inverse") == "an inverse" != first
+        return f"{first}, or an inverse" if also else first
     if len(pairs) > 2 and all(a.size == b.size == 1 for a, b in pairs):
         offsets = [(a - b).item() for a, b in pairs]
         if offsets[0] and all(_close(offset, offsets[0]) for offset in offsets):

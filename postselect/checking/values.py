@@ -20,7 +20,7 @@ from mpmath import mp
 from sympy.matrices.expressions.matexpr import MatrixElement
 
 from postselect.checking import limits
-from postselect.checking.landmarks import roots, turning_parts
+from postselect.checking.landmarks import has_hidden_jump, roots, turning_parts
 from postselect.checking.limits import Undefined, Unsettled
 from postselect.checking.lowering import hoisted, is_inverse, lowered
 from postselect.checking.noise import MOST_BITS, inexact, moderate, real, shaken, uncertain, whole
@@ -150,7 +150,8 @@ def _relation(node: Any, point: Point) -> bool:
     a, b = value(node.lhs, point), value(node.rhs, point)
     if not (isinstance(a, Fraction) and isinstance(b, Fraction)):
         a, b = inexact(a), inexact(b)
-        if node.rel_op not in _ORDERS and abs(a - b) < mp.sqrt(mp.eps) * abs(a):
+        # Noise must not break a tie. An order gets little room, since it also bounds integrals.
+        if abs(a - b) < (mp.eps * 2**16 if node.rel_op in _ORDERS else mp.sqrt(mp.eps)) * abs(a):
             a = b
     if node.rel_op in _ORDERS:
         return bool(_ORDERS[node.rel_op](real(a), real(b)))
@@ -164,6 +165,11 @@ def _piecewise(node: Any, point: Point) -> Any:
     raise Undefined("no piece applies")
 
 
+def _marks(body: Any, t: Any, point: Point) -> list[Any]:
+    """The kinks, poles and peaks of a summand or an integrand."""
+    return [x for part in turning_parts(body, t) for x in roots(part, point, value)]
+
+
 def _series(node: Any, point: Point) -> Any:
     body, k, *ends = nested(node)
     low, high = (value(end, point) for end in ends)
@@ -173,9 +179,12 @@ def _series(node: Any, point: Point) -> Any:
         return value(body, {**point, k: Fraction(index)})
 
     def tail(start: int, step: int) -> Any:
-        if is_sum:
-            return uncertain(*limits.series(lambda j: inexact(at(start + step * j))))
-        return uncertain(*limits.series(lambda j: mp.log(inexact(at(start + step * j)))))
+        def term(j: int) -> Any:
+            number = inexact(at(start + step * j))
+            return number if is_sum else mp.log(number)
+
+        marks = (step * (inexact(mark) - start) for mark in _marks(body, k, point))
+        return uncertain(*limits.series(term, max(marks, default=0)))
 
     if (down := ends[0] == -sp.oo) | (up := ends[1] == sp.oo):
         start = 0 if down and up else whole(high if down else low)
@@ -195,11 +204,11 @@ def _series(node: Any, point: Point) -> Any:
 def _integral(node: Any, point: Point) -> Any:
     if len(node.limits[-1]) < 3:
         raise Unsettled("an integral has no limits; differentiate both sides")
-    if holds(node, sp.DiracDelta):
-        raise Unsettled("quadrature cannot see a Dirac delta")
     body, t, *ends = nested(node)
+    if holds(body, sp.DiracDelta) or has_hidden_jump(body, t):
+        raise Unsettled("an integrand has a jump or a spike that quadrature could miss")
     low, high = (inexact(real(value(end, point))) for end in ends)
-    breaks = [x for part in turning_parts(body, t) for x in roots(part, point, value)]
+    breaks = _marks(body, t, point)
 
     varying, constants = hoisted(body, t)
     with mp.extraprec(mp.prec):
