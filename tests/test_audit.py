@@ -45,10 +45,19 @@ def test_the_whole_audit(tmp_path):
     for id, row in entries.items():
         if row["verdict"] == "definition":
             assert row["implemented_by"].startswith("postselect.")
+            assert ".audit." not in row["implemented_by"] or id in ("2", "55")
         elif id.isdigit() and int(id) < 80:
             assert len(row["tried"]) > 1
     assert entries["63"]["tried"][0]["lhs"].startswith("0.39429")
     assert "4.64394" in entries["VII-D-ranking"]["tried"][0]["rhs"]
+    # In Figure 2's setting the normalized bound is 2 + 10e⁻⁴/(1 + 4e⁻⁴)², by hand.
+    (msnl,) = (
+        t for t in entries["VII-D-validity"]["tried"] if re.match("MSNL.*λ = 0", t["problem"])
+    )
+    assert msnl["verdict"] == "refuted"
+    assert float(msnl["rhs"]) == pytest.approx(
+        2 + 10 * np.exp(-4) / (1 + 4 * np.exp(-4)) ** 2, 1e-5
+    )
     stale = "run: postselect verify --markdown docs/audit.md"
     stored = verdicts((ROOT / "docs" / "audit.md").read_text("utf-8"))
     assert stored == verdicts(page.read_text("utf-8")), stale

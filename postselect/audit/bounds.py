@@ -20,7 +20,7 @@ from postselect.audit.bench import (
 )
 from postselect.audit.cases import GENERAL, ONE_CANDIDATE, defined, per_region, tried
 from postselect.audit.unbiasedness import (
-    ONE_TRUE_PDF,
+    NONLINEAR,
     local_affine_bound,
     local_mcrb,
     through_tanh,
@@ -183,7 +183,8 @@ def oracle_bound(id: str | int, says: str) -> Claim:
 
     return Claim(
         id, oracle, None, ">=", says=says, on=ORACLES, expect="refuted",
-        note="The inverse is missing. With σ² = 1, as in the figures, it makes no difference.",
+        note="Evidently a misprint: (79) lacks the inverse. For N(φ, σ²I) with σ² = 1, as in the "
+        "figures, it makes no difference.",
         correction=Claim("inverse", inverted, None, ">=", says="MSE ⪰ E[ssᵀ]⁻¹", on=ORACLES),
     )  # fmt: skip
 
@@ -203,7 +204,7 @@ CLAIMS = [
         asides=[
             Claim(
                 "printed", mean_square_of_rc3(GAUSSIAN, sp.log(GAUSSIAN)), 1 / sigma**2,
-                says="for a Gaussian, |∂log f|/f has the mean square 1/σ²",
+                says="for a Gaussian, the printed |∂log f|/f has a finite mean square, 1/σ²",
                 at={sigma: 2, phi: 1}, expect="refuted",
             ),
             Claim(
@@ -218,7 +219,9 @@ CLAIMS = [
         note="See (57).", correction=local_mcrb(GENERAL),
     ),
     unbiased_at_one_pdf(
-        57, "MSE⁽ᵏ⁾ ⪰ MCRB⁽ᵏ⁾", selected=True, note=ONE_TRUE_PDF, correction=local_mcrb(GENERAL)
+        57, "MSE⁽ᵏ⁾ ⪰ MCRB⁽ᵏ⁾", selected=True, correction=local_mcrb(GENERAL),
+        note="As for (6), with every expectation given Ψ = k. The first two cases have one "
+        "candidate, and the third has a selection.",
     ),
     defined(58, "MCRB⁽ᵏ⁾ = A⁻¹BA⁻¹", "numeric.linalg.sandwich"),
     defined(59, "B⁽ᵏ⁾, the expected outer product of the score given Ψ = k", INFORMATION),
@@ -227,15 +230,16 @@ CLAIMS = [
     tried(62, "MSE = Σ p_k·E[(φ_k(θ̂) − φ)(φ_k(θ̂) − φ)ᵀ | k]", total_mse),
     through_tanh(
         "theorem-2", "the PS-MCRB bounds every estimator made of PSMS-unbiased parts",
-        correction=local_affine_bound(summed=True),
+        note="See (63).", correction=local_affine_bound(summed=True),
     ),
     through_tanh(
-        63, "MSE ⪰ Σ p_k·(φ̇ᵀ·MCRB⁽ᵏ⁾·φ̇ + bbᵀ)", correction=local_affine_bound(summed=True)
+        63, "MSE ⪰ Σ p_k·(φ̇ᵀ·MCRB⁽ᵏ⁾·φ̇ + bbᵀ), with b = φ_k(ϑ⁽ᵏ⁾) − φ",
+        note=NONLINEAR, correction=local_affine_bound(summed=True),
     ),
     defined(64, "φ̇_k, the transposed Jacobian of φ_k", "jacobian"),
     through_tanh(
         65, "E[(φ_k(θ̂) − φ)(φ_k(θ̂) − φ)ᵀ | k] ⪰ φ̇ᵀ·MCRB⁽ᵏ⁾·φ̇ + bbᵀ",
-        correction=local_affine_bound(summed=False),
+        note="As for (63).", correction=local_affine_bound(summed=False),
     ),
     tried(
         66, "∇log f_I = ∇log f_k on A_k",

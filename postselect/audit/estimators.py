@@ -16,6 +16,7 @@ from postselect.audit.bench import (
 )
 from postselect.audit.cases import (
     CONSTANT_PI,
+    GIVEN_K,
     ONE_CANDIDATE,
     VANISHING_PI,
     defined,
@@ -85,8 +86,6 @@ def thrice_the_ml(b: Bench) -> Array:
     return np.tile(b.own(maximiser(log_f)(b), 0), 3)
 
 
-OWN_THETA = "The θ in f_k(x; θ) is θ⁽ᵏ⁾."
-
 CLAIMS = [
     defined(27, "the oracle ML estimator", "Problem.oracle"),
     defined(28, "MSL maximises f_I", "Problem.estimate"),
@@ -136,7 +135,7 @@ CLAIMS = [
         "remark-3", "where every other π_l falls to zero, MSNL is PSML",
         estimate(NORMALIZED), estimate(SELECTIVE), on=VANISHING_PI,
     ),
-    defined(39, "the MSE given Ψ = k", "audit.bench.Bench.mse"),
+    defined(39, "the MSE given Ψ = k, which the paper takes at ϑ⁽ᵏ⁾", f"{GIVEN_K}.mse"),
     defined(40, "the k-th pseudo-true vector", "Problem.bound"),
     tried(
         41, "p(x | Ψ = k) = p(x)/p_k on A_k",
@@ -156,11 +155,11 @@ CLAIMS = [
         maximiser(lambda b, k, r, t: b.given(k, b.log_assumed(SELECTIVE, b.stacked(k, t)))),
         pseudo_true(SELECTIVE),
     ),
-    defined(44, "the MSE about ϑ⁽ᵏ⁾, given Ψ = k", "audit.bench.Bench.mse"),
-    defined(45, "PSMS-unbiasedness, E[θ̂ | Ψ = k] = ϑ⁽ᵏ⁾", "audit.unbiasedness.locally_unbiased"),
+    defined(44, "the MSE about ϑ⁽ᵏ⁾, given Ψ = k", f"{GIVEN_K}.mse"),
+    defined(45, "PSMS-unbiasedness, E[θ̂ | Ψ = k] = ϑ⁽ᵏ⁾", f"{GIVEN_K}.bias"),
     tried(
-        46, "ϑ_I = argmax E[log f_k | k]",
-        maximiser(mean_log_f), pseudo_true(NAIVE), note=OWN_THETA,
+        46, "ϑ_I = argmax E[log f_k | k]", maximiser(mean_log_f), pseudo_true(NAIVE),
+        note="Here, and in (50) to (52), the θ in f_k(x; θ) is θ⁽ᵏ⁾.",
     ),
     tried(
         "claim-1", "the stacked ϑ_I⁽ᵏ⁾ are the pseudo-true vector of Definition 1",
@@ -188,12 +187,12 @@ CLAIMS = [
     tried(
         51, "ϑ_II = argmax E[log f_k | k] − log α_k",
         maximiser(lambda b, k, r, t: mean_log_f(b, k, r, t) - np.log(alpha_k(b, k, t))),
-        pseudo_true(NORMALIZED), note=OWN_THETA,
+        pseudo_true(NORMALIZED),
     ),
     tried(
         52, "ϑ_III = argmax E[log f_k | k] − log π_k",
         maximiser(lambda b, k, r, t: mean_log_f(b, k, r, t) - r.log_pi(t)),
-        pseudo_true(SELECTIVE), note=OWN_THETA,
+        pseudo_true(SELECTIVE),
     ),
     tried(
         "claim-2", "the stacked ϑ_III⁽ᵏ⁾ are the pseudo-true vector of Definition 1",

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from postselect.audit.cases import tried
+from postselect.checking.claims import Claim
 from postselect.numeric.arrays import Array
 from postselect.problems.subspace import subspace_detection
 from postselect.symbolic.interpretations import ESTIMATORS
@@ -13,6 +14,7 @@ from postselect.symbolic.interpretations import ESTIMATORS
 H = np.array([[1.0, 0.0], [1.0, 1.0], [0.0, 1.0], [1.0, -1.0]])
 ALONG, ACROSS = H @ [0.5, -1.0], np.array([1.0, -1.0, 1.0, 0.0]) / np.sqrt(3)
 SMALLEST, LARGEST = 1e-12, 400.0
+NAMES = [name.upper() for name in ESTIMATORS]
 
 
 class Setting(NamedTuple):
@@ -46,9 +48,31 @@ def traces(s: Setting, method: str) -> Array:
     return np.array([result.trace for result in results(s, method)])
 
 
-def ranking(method: str) -> Any:
-    """PSML's and MSNL's values on a diagonal, against MSNL's and MSL's."""
-    return lambda s: (np.diag(traces(s, method)[:0:-1]), np.diag(traces(s, method)[1::-1]))
+def in_order(id: str, says: str, where: dict[str, Setting], **options: Any) -> Claim:
+    """Each estimator's MSE against that of the one before it."""
+    on = {
+        f"{NAMES[k]} against {NAMES[k - 1]}, {n}": (s, k) for n, s in where.items() for k in (1, 2)
+    }
+
+    def sides(case: tuple[Setting, int]) -> tuple[float, float]:
+        mse, k = traces(case[0], "risk"), case[1]
+        return mse[k], mse[k - 1]
+
+    return tried(id, says, sides, None, "<=", on=on, **options)
+
+
+def per_estimator(where: dict[str, Setting]) -> dict[str, tuple[Setting, int]]:
+    return {f"{NAMES[k]}, {name}": (s, k) for name, s in where.items() for k in range(3)}
+
+
+def mse_and_bound(case: tuple[Setting, int]) -> tuple[float, float]:
+    return traces(case[0], "risk")[case[1]], traces(case[0], "bound")[case[1]]
+
+
+def distances(s: Setting) -> tuple[float, float]:
+    """The greatest ratio of an MSE's distances from its PS-MCRB and from the oracle CRB, and 1."""
+    mse, crb = traces(s, "risk"), s.sigma**2 * (4 if s.noncentrality else 2)
+    return np.abs((mse - traces(s, "bound")) / (mse - crb)).max(), 1
 
 
 def matrices(s: Setting, *methods: str) -> Array:
@@ -80,22 +104,23 @@ IN_SUBSPACE = settings((0.5, 0, 1), (2, 0, 4))
 ENDS = {"N = 4, M = 2, σ = 0.5, λ = 0": Setting(0.5, 0, 1), "σ = 2, λ = 9": Setting(2, 9, 1)}
 
 CLAIMS = [
-    tried(
-        "VII-D-ranking", "in MSE, PSML ≤ MSNL and MSNL ≤ MSL (the two diagonal entries)",
-        ranking("risk"), None, "<=", on=FAR, expect="refuted",
-        note="The order depends on φ. It may well hold for the φ drawn for the figures, but far "
-        "from the subspace it is reversed.",
-        correction=tried(
-            "near", "that order holds in and near the subspace",
-            ranking("risk"), None, "<=", on=IN_SUBSPACE | NEAR,
+    in_order(
+        "VII-D-ranking", "in the trace of the MSE, PSML ≤ MSNL ≤ MSL, read as true of every φ", FAR,
+        expect="refuted",
+        note="The paper reports this of its figures, and repeats it in its conclusions. The φ of "
+        "Figure 3 is not given, and we do not doubt the figure. But the order depends on φ, and "
+        "far from the subspace it is reversed.",
+        correction=in_order(
+            "near", "that order, in and near the subspace", settings((2, 0, 4), (0.5, 1, 4))
         ),
     ),
     tried(
-        "VII-D-validity", "each PS-MCRB bounds its estimator's MSE (diagonal: MSL, MSNL, PSML)",
-        lambda s: np.diag(traces(s, "risk")), lambda s: np.diag(traces(s, "bound")), ">=",
-        on=FAR, expect="refuted",
-        note="MSNL and PSML are not PSMS-unbiased, so their bounds do not cover them. "
-        "Problem.biased_bound does.",
+        "VII-D-validity", "each estimator's MSE is at least its PS-MCRB, in trace",
+        mse_and_bound, None, ">=", on=per_estimator(settings((1, 9, 4), (1, 0, 8))),
+        expect="refuted",
+        note="MSNL and PSML are not PSMS-unbiased, so their bounds do not cover them. The case "
+        "λ = 0 is the setting of Figure 2, whatever H and θ were drawn; there the shortfall is too "
+        "small to see in a plot. Problem.biased_bound covers all three estimators.",
         correction=tried(
             "biased", "the MSE is at least Σ p_k·(CJ⁻¹Cᵀ + bbᵀ), for all three",
             lambda s: matrices(s, "risk"), lambda s: matrices(s, "biased_bound"), ">=",
@@ -108,6 +133,11 @@ CLAIMS = [
                 on=FAR | NEAR,
             )
         ],
+    ),
+    tried(
+        "VII-D-informative", "under H₁, each PS-MCRB is nearer its MSE than the oracle CRB is",
+        distances, None, "<", on=IN_SUBSPACE,
+        note="Under H₂ this depends on φ and γ, since an MSE can cross the oracle CRB.",
     ),
     tried(
         "VII-D-bias", "under H₂ the estimators are biased",
@@ -125,7 +155,8 @@ CLAIMS = [
     tried(
         "VII-D-extremes", "p₁ ≈ 1 for the smallest γ, and p₂ ≈ 1 for the largest",
         extremes, [1, 1], on=ENDS, expect="refuted",
-        note="The indices are exchanged. The sentences that follow have them right.",
+        note="Evidently a slip of the pen: the indices are exchanged. The sentences that "
+        "follow have them right.",
         correction=tried(
             "exchanged", "p₂ ≈ 1 for the smallest γ, and p₁ ≈ 1 for the largest",
             lambda s: 1 - extremes(s), [1, 1], on=ENDS,
@@ -137,7 +168,7 @@ CLAIMS = [
         on=settings(*((s, nc, g) for s, nc in ((0.5, 0), (2, 9)) for g in (SMALLEST, LARGEST))),
     ),
     tried(
-        "VIII-lowest-bound", "the selective interpretation gives the lowest bound",
+        "VIII-lowest-bound", "the selective bound is the lowest, read as true of every φ",
         lambda s: traces(s, "bound")[2], lambda s: traces(s, "bound")[:2].min(), "<=",
         on=FAR, expect="refuted", note="Like the order of the MSEs, this depends on φ.",
         correction=tried(

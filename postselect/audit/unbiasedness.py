@@ -12,14 +12,16 @@ from postselect.checking.claims import Claim
 from postselect.numeric.arrays import Array
 
 ONE_TRUE_PDF = (
-    "Unbiasedness at the one true pdf does not tie an estimator to the assumed score, so it can "
-    "beat the bound. The estimators here are unbiased by symmetry, and fit a Gaussian mean, whose "
-    "bound is the variance of the sample mean. The uniform cases have bounded support, and so meet "
-    "RC.3 even as printed. The bound holds under local unbiasedness, E[(θ̂ − ϑ)sᵀ] = −A⁻¹B."
+    "The bound, which the paper takes from the literature, needs more than Definition 2 states. "
+    "Unbiasedness at the one true pdf does not tie an estimator to the assumed score s. The "
+    "estimators here are unbiased by symmetry, and fit a Gaussian mean, whose bound is the "
+    "variance of the sample mean. Uniform draws have bounded support, and so meet RC.3 even as "
+    "printed. The bound holds under local unbiasedness, E[(θ̂ − ϑ)sᵀ] = −A⁻¹B."
 )
 NONLINEAR = (
     "Besides the local unbiasedness that (57) needs, this needs φ_k to be affine, or φ_k(θ̂) itself "
-    "to be locally unbiased: a nonlinear map of an efficient estimator can have a smaller MSE."
+    "to be locally unbiased: a nonlinear map of an efficient estimator can have a smaller MSE. "
+    "The maps of Section VII are linear."
 )
 
 u, low, high, middle = sp.symbols("u low high middle", real=True)
@@ -67,9 +69,7 @@ def through_tanh(id: str | int, says: str, **options: Any) -> Claim:
         return _mean(sp.tanh(u) ** 2 * density), slope * sigma**2 * slope
 
     cases = {f"x ~ N(0, σ²) with σ = {s}, θ̂ = x, φ = tanh θ": s for s in (sp.S.One, sp.S.Half)}
-    return Claim(
-        id, sides, None, ">=", says=says, on=cases, expect="refuted", note=NONLINEAR, **options
-    )
+    return Claim(id, sides, None, ">=", says=says, on=cases, expect="refuted", **options)
 
 
 @cache
