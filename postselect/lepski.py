@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -80,7 +79,7 @@ def benchmark(
 
     The guarantee holds whenever every estimate is within its threshold of its mean. For a lower
     bound on the probability of that, give the Gaussian estimates' `sd`, or the `delta` that the
-    thresholds were made with.
+    thresholds were made with. With both, `sd` decides.
     """
     B = as_array(bias_bounds, "bias_bounds")
     if B.ndim != 1 or not B.size or (B < 0).any() or (np.diff(B) > 0).any():
@@ -93,8 +92,8 @@ def benchmark(
     probability = None if delta is None else 1 - _checked_delta(delta)
     if sd is not None:
         sd = _positive(sd, "sd")
-        if sd.shape != s.shape or delta is not None:
-            raise InputError(f"give either delta, or sd as {len(s)} numbers")
+        if sd.shape != s.shape:
+            raise InputError(f"sd has shape {sd.shape}; give {len(s)} numbers, one per candidate")
         probability = max(0.0, 1 - sum(math.erfc(z / math.sqrt(2)) for z in s / sd))
     if not (s >= B).any():
         note = "no benchmark exists: every bias bound is above its threshold; add finer candidates"
@@ -112,7 +111,10 @@ def linear_smoothers(weights: Any, y: Any, sigma: Any = None, *, noise_cov: Any 
     `y` is (N,) or (batch, N). Give the noise as `sigma`, one deviation or one per observation,
     or as an N×N `noise_cov`.
     """
+    if isinstance(weights, list | tuple):
+        weights = [one.toarray() if hasattr(one, "toarray") else one for one in weights]
     W, y = as_array(weights, "weights"), as_array(y, "y")
+    y = y[:, 0] if y.shape == (*W.shape[-1:], 1) and y.size > 1 else y
     if W.ndim < 2 or y.shape[-1:] != W.shape[-1:]:
         raise InputError(
             f"weights has shape {W.shape} and y has {y.shape}; give (J, N) or (J, points, N) "
@@ -139,34 +141,16 @@ def problem(cov: Any, thresholds: Any, constant: float = 4.0) -> "Problem":
     Its estimates, risks and bounds are about φ = E[T]. For T_j as an estimate of θ, see `risk`.
     """
     # The rule itself needs no SymPy, so these wait until a Problem is asked for.
-    import sympy as sp
-
-    from postselect.numeric.spine import Spine
+    from postselect.numeric.lepski_spine import LepskiSpine
     from postselect.problem import Problem
-    from postselect.symbolic.interpretations import Candidate
-    from postselect.symbolic.models import Model
-    from postselect.symbolic.rules import Rule, always
-    from postselect.symbolic.structure import positive_definite
 
     cov = _covariance(cov, "cov")
     sd = np.sqrt(np.diagonal(cov, axis1=-2, axis2=-1))
     if cov.ndim != 2 or np.linalg.eigvalsh(cov / np.outer(sd, sd))[0] < 1e-13:
         raise InputError("cov must be one positive definite matrix; drop candidates that repeat")
-    s, J = _checked_thresholds(thresholds, sd.shape, "cov"), len(cov)
+    s = _checked_thresholds(thresholds, sd.shape, "cov")
     constant = positive_number(constant, "constant")
-    size = sp.Symbol("J", integer=True, positive=True)
-    C, theta, phi = (
-        positive_definite("C", size),
-        *(sp.MatrixSymbol(n, size, 1) for n in ("theta", "varphi")),
-    )
-    rule = Rule(
-        partial(first_passing, allowed=constant * s),
-        # Means far apart make any candidate but the finest as unlikely as one likes.
-        log_minimum=lambda k: -sp.oo if k < J - 1 else None,
-        outer_edge=True,
-    )
-    candidates = [Candidate(Model.gaussian(theta, C, theta), theta)] * J
-    spine = Spine(candidates, rule if J > 1 else always(0), Model.gaussian(phi, C, phi), {C: cov})
+    spine = LepskiSpine(cov, constant * s)
     return Problem.from_solver(spine, "lepski", {"cov": cov, "thresholds": s, "constant": constant})
 
 
@@ -193,7 +177,8 @@ def risk(
         )
     s = _checked_thresholds(thresholds, mean.shape, "mean")
     allowed = np.broadcast_to(positive_number(constant, "constant") * s, mean.shape)
-    trials, rng = whole_number(trials, "trials", least=2), np.random.default_rng(seed)
+    trials = whole_number(trials, "trials", least=2)
+    rng = np.random.default_rng(seed and whole_number(seed, "seed", least=0))
     bias, cov = mean - target[..., None], np.broadcast_to(cov, (*batch, J, J))
     moments, errors, p = np.empty((2, *batch)), np.empty((2, *batch)), np.empty(mean.shape)
     for i in np.ndindex(batch):
@@ -273,6 +258,9 @@ def _norm(norm: Any) -> Norm:
 
     def p_norm(differences: Array) -> Array:
         flat = differences.reshape(*differences.shape[:2], math.prod(differences.shape[2:]))
+        if 2 < p < np.inf:  # High powers of ordinary numbers overflow, or vanish.
+            top = np.abs(flat).max(axis=-1, keepdims=True).clip(min=np.finfo(float).tiny)
+            return top[..., 0] * np.linalg.norm(flat / top, float(p), axis=-1)
         size = np.linalg.norm(flat, float(p), axis=-1)
         return size / math.sqrt(flat.shape[-1]) if str(norm).lower() == "rms" else size
 

@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy import integrate, stats
+from scipy import integrate, sparse, stats
 
 import postselect as ps
+from postselect.numeric.lepski_floor import least_log_probability
 
 
 def literal(T, s, constant=4, norm=abs):
@@ -166,3 +167,62 @@ def test_problem_with_two_candidates_against_closed_forms():
     centre, scale = fit.phi[0] - fit.phi[1], np.sqrt(0.9)
     given = stats.truncnorm((-1.2 - centre) / scale, (1.2 - centre) / scale, centre, scale)
     assert fit.selected == 0 and given.mean() == pytest.approx(0.5, abs=4 * fit.phi_se.sum())
+
+
+def test_indexing_a_batch_keeps_each_sequence_whole():
+    batch = ps.lepski.select([[1, 9, 9], [1, 1, 1]], [1, 1, 1])
+    assert batch[..., 0].rejections == batch[0].rejections == ((0, 1, 8, 4),)
+    assert [one.index for one in batch] == batch[:].index.tolist() == [1, 0]
+    with pytest.raises(TypeError, match="one sequence"):
+        list(batch[0])
+
+
+@pytest.mark.parametrize("unit", [1e-4, 1, 1e3])
+def test_high_powers_do_not_depend_on_units(unit):
+    T = unit * np.array([[[0, 0], [3, 3]], [[0, 0], [5, 1]], [[1, 1], [1, 1]]])
+    assert ps.lepski.select(T, [unit, unit], norm=200).index.tolist() == [0, 1, 0]
+
+
+def test_sparse_smoothers_and_a_column_of_data():
+    weights = [sparse.eye_array(3) / 2, sparse.eye_array(3)]
+    found = ps.lepski.linear_smoothers(weights, [[2], [4], [6]], sigma=2)
+    assert found.estimates.tolist() == [[1, 2], [2, 4], [3, 6]]
+
+
+def test_benchmark_prefers_sd_to_delta():
+    found = ps.lepski.benchmark([3, 1], [1, 2], sd=[0.5, 1], delta=0.5)
+    assert found.probability == pytest.approx(1 - 4 * stats.norm.sf(2))
+
+
+def msnl_of_difference(observed, edge):
+    """By brute force, for a difference with unit variance that is allowed up to `edge`."""
+    grid = np.linspace(-2 * edge - 8, 2 * edge + 8, 8001)
+    beyond = np.logaddexp(stats.norm.logcdf(grid - edge), stats.norm.logcdf(-grid - edge))
+    within = stats.norm.cdf(edge - abs(grid)) - stats.norm.cdf(-edge - abs(grid))
+    log_z = np.where(abs(observed[:, None]) > edge, beyond, np.log(within + np.exp(beyond.min())))
+    return grid[np.argmax(-((grid - observed[:, None]) ** 2) / 2 - log_z, axis=1)]
+
+
+def test_msnl_is_bounded_by_a_least_probability_far_below_sampling():
+    problem = ps.lepski.problem([[1, 1], [1, 2]], [1, 2.5])
+    fit = problem.estimate([0, 9.99], "msnl")
+    assert np.diff(fit.phi) == pytest.approx(msnl_of_difference(np.array([9.99]), 10), abs=0.01)
+
+
+def test_msnl_has_a_finite_risk():
+    problem, mean = ps.lepski.problem([[1, 1], [1, 2]], [0.5, 0.75]), [1, 3.5]
+    observed = np.arange(-3, 9, 0.02) + 0.01
+    squares = (msnl_of_difference(observed, 3) - 2.5) ** 2
+    risk = problem.risk(mean, "msnl")
+    wanted = 2 + 0.02 * squares @ stats.norm.pdf(observed, 2.5)
+    assert risk.trace == pytest.approx(wanted, abs=4 * risk.trace_se) and risk.trace_se < 0.25
+    assert 0 < problem.biased_bound(mean, "msnl").trace < risk.trace
+
+
+@pytest.mark.parametrize(("constant", "wanted"), [(1, -15.769), (4, -220.420)])
+def test_least_probability_of_the_finest(constant, wanted):
+    # From quadrature over the two differences, minimised from several starts.
+    counts = np.array([400, 240, 144])
+    cov = 1.7**2 / np.maximum.outer(counts, counts)
+    allowed = constant * ps.lepski.thresholds(np.sqrt(np.diagonal(cov)), 0.05)
+    assert least_log_probability(cov, allowed)[0] == pytest.approx(wanted, abs=0.2)
