@@ -134,6 +134,7 @@ def _real_only(value: Any) -> Any:
 
 @cache
 def exact_names() -> dict[str, Any]:
+    solve = _each_matrix(_solve, "(n,n),(n,m)->(n,m)")
     scalars = {**dict(FUNCTIONS.values()), **_HELPERS}
     names = {
         **vars(kernels),
@@ -142,7 +143,7 @@ def exact_names() -> dict[str, Any]:
         "real_only": _real_only,
         "slogdet": _slogdet,
         "matrix_power": _matrix_power,
-        "solve": _each_matrix(_solve, "(n,n),(n,m)->(n,m)"),
+        "solve": lambda left, right, strict: solve(left, right),
         **{name: elementwise(function) for name, function in scalars.items()},
     }
     # The other kernels serve as they are, once they call this `array`.

@@ -15,7 +15,7 @@ from postselect.numeric.declarations import check_values
 from postselect.numeric.export import standalone
 from postselect.numeric.signature import label, program
 from postselect.symbolic.errors import ConvergenceError, InputError
-from postselect.symbolic.trees import LEAVES, as_expression, free, nodes, replaced
+from postselect.symbolic.trees import LEAVES, Square, as_expression, free, nodes, replaced
 
 # Digits beyond the working precision at which an mpmath result is confirmed.
 _EXTRA_DIGITS = (20, 100, 400)
@@ -31,7 +31,8 @@ def lambdify(args: Any, expr: Any, dps: int | None = None) -> "Function":
     dps = None if dps is None else whole_number(dps, "dps", most=MAX_DIGITS)
     many = isinstance(expr, list | tuple | sp.Tuple)
     exprs = tuple(map(_expression, expr)) if many else (as_expression(expr),)
-    return _function(_arguments(args), exprs, many, dps)
+    squares = tuple(isinstance(item, Square) for item in (expr if many else [expr]))
+    return _function(_arguments(args), exprs, many, dps, squares)
 
 
 def numpy_source(args: Any, expr: Any, name: str = "evaluate") -> str:
@@ -67,7 +68,15 @@ def _arguments(args: Any) -> tuple[Any, ...]:
 class Function:
     """What `lambdify` returns. Calling it checks the values; `unchecked` is for inner loops."""
 
-    def __init__(self, args: tuple[Any, ...], exprs: tuple[Any, ...], many: bool, dps: int | None):
+    def __init__(
+        self,
+        args: tuple[Any, ...],
+        exprs: tuple[Any, ...],
+        many: bool,
+        dps: int | None,
+        squares: tuple[bool, ...],
+    ):
+        self._squares = squares
         self.args, self.exprs, self.many, self.dps = args, exprs, many, dps
         self._labels = [label(arg) for arg in args]
         self._given = free(sp.Tuple(*args))
@@ -76,10 +85,10 @@ class Function:
             floats = (node for node in nodes(sp.Tuple(*exprs)) if isinstance(node, sp.Float))
             wide = {x: sp.Float(x, precision=x._prec + 4 * dps + 200) for x in floats}
             exprs = tuple(replaced(expr, wide) for expr in exprs)
-        self.program = program(args, exprs)
+        self.program = program(args, exprs, squares)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _function, (self.args, self.exprs, self.many, self.dps)
+        return _unpickled, (self.args, self.exprs, self.many, self.dps, self._squares)
 
     def __repr__(self) -> str:
         digits = "float64" if self.dps is None else f"{self.dps} digits"
@@ -122,6 +131,13 @@ class Function:
             raise InputError(
                 f"give {len(self.args)} values ({', '.join(self._labels)}), not {len(values)}"
             )
+        # A SymPy column cannot be a batch of vectors of length 1, as an (n, 1) array can.
+        values = tuple(
+            list(value)
+            if isinstance(value, sp.MatrixBase) and value.cols == getattr(arg, "cols", 0) == 1
+            else value
+            for arg, value in zip(self.args, values, strict=True)
+        )
         with working_digits(self.dps):
             results, bound = self._run(values)
             check_values(self._given, dict(zip(self.program.values, bound, strict=True)))
@@ -170,8 +186,8 @@ def _settled(coarse: Any, fine: Any, dps: int, last: bool) -> Any:
     return mpmath.mpf(0) if last and abs(fine) < abs(coarse) * 1e-250 else None
 
 
-@lru_cache(maxsize=1024)
-def _function(
-    args: tuple[Any, ...], exprs: tuple[Any, ...], many: bool, dps: int | None
-) -> Function:
-    return Function(args, exprs, many, dps)
+_function = lru_cache(maxsize=1024)(Function)
+
+
+def _unpickled(*key: Any) -> Function:
+    return _function(*key)

@@ -113,7 +113,7 @@ class MatrixCode(Lines):
     def _apply(self, operator: Any, operand: str) -> str:
         """operator × operand, without forming the operator."""
         if isinstance(operator, sp.Inverse):
-            return self.call("solve", operator.arg, operand)
+            return self.call("solve", operator.arg, operand, "strict")
         if isinstance(operator, sp.DiagMatrix):
             return self.let(f"{self.value(operator.args[0])} * {operand}")
         if isinstance(operator, sp.MatAdd) and _is_structured(operator):

@@ -129,5 +129,13 @@ class Code(MatrixCode, LogCode):
             if factor.is_Pow and factor.exp.is_Number and factor.exp < 0:
                 below.append(self._power(factor.base, -factor.exp))
             else:
-                above.append(self.value(factor))
+                above.append(self.value(_without_false_pole(factor, factors)))
         return " / ".join([self._fold(" * ", [a for a in above if a != "1"]) or "1", *below])
+
+
+def _without_false_pole(factor: Any, factors: Chain) -> Any:
+    """k·b^(k−1) is 0 at k = 0, also where b is 0; and likewise for the second derivative."""
+    if not factor.is_Pow or factor.exp.is_Number or factor.base.is_positive:
+        return factor
+    zeros = [sp.Eq(factor.exp, -m) for m in (1, 2) if factor.exp + m in factors]
+    return sp.Piecewise((1, sp.Or(*zeros)), (factor, True)) if zeros else factor

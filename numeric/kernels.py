@@ -156,17 +156,38 @@ def dot(left: Any, right: Any) -> Any:
     return left @ right
 
 
-def solve(left: Any, right: Any) -> Any:
-    """left⁻¹ right, with NaN where `left` is singular."""
+def solve(left: Any, right: Any, strict: bool = False) -> Any:
+    """left⁻¹ right, with NaN where `left` is singular. With `strict`, it must keep six digits."""
     if left.ndim == 2 and right.ndim > 2 and right.size:
         wide = np.moveaxis(right, -2, 0)
-        return np.moveaxis(solve(left, wide.reshape(len(left), -1)).reshape(wide.shape), 0, -2)
+        solution = solve(left, wide.reshape(len(left), -1), strict)
+        return np.moveaxis(solution.reshape(wide.shape), 0, -2)
+    if strict and left.shape[-1] > 1 and right.size:
+        return checked_solve(left, right)
     try:
         return np.linalg.solve(left, right)
     except np.linalg.LinAlgError:
         singular = (np.linalg.slogdet(left)[0] == 0)[..., None, None]
         solution = np.linalg.solve(np.where(singular, np.eye(left.shape[-1]), left), right)
         return np.where(singular, np.nan, solution)
+
+
+def checked_solve(left: Any, right: Any) -> Any:
+    """Two more right-hand sides, which cost little, grow if `left` is nearly singular."""
+    n, size = left.shape[-1], np.abs(left)
+    probes = size.max(-1, keepdims=True) * np.cos(np.arange(2.0 * n) ** 2).reshape(n, 2)
+    solution = solve(left, blocks([[right, probes]]))
+    suspect = np.abs(solution[..., -2:]).max(axis=(-2, -1)) > 1e7
+    if suspect.any():
+        left = np.broadcast_to(left, (*suspect.shape, n, n))[suspect]
+        # The condition number under the best scaling of rows and columns.
+        growth = np.nan_to_num(np.abs(np.linalg.inv(left)) @ np.abs(left))
+        if (condition := np.abs(np.linalg.eigvals(growth)).max()) > 1e10:
+            raise InputError(
+                f"a matrix to invert is singular or nearly so (condition number {condition:.0e}), "
+                "so float64 would keep under six digits; use lambdify with dps="
+            )
+    return solution[..., :-2]
 
 
 def matrix_power(value: Any, exponent: Any) -> Any:

@@ -44,8 +44,11 @@ def label(arg: Any) -> str:
     return f"[{', '.join(map(str, arg))}]" if isinstance(arg, sp.Tuple) else str(arg)
 
 
-def program(args: tuple[Any, ...], exprs: tuple[Any, ...]) -> Program:
-    """`args` holds symbols, and Tuples of scalars that share one array."""
+def program(args: tuple[Any, ...], exprs: tuple[Any, ...], squares: tuple[bool, ...]) -> Program:
+    """`args` holds symbols, and Tuples of scalars that share one array.
+
+    Results with one column are 1-D, but for those that `squares` marks.
+    """
     labels = [label(arg) for arg in args]
     parameters = [
         name if is_free_name(name) and labels.count(name) == 1 else f"arg{k}"
@@ -55,9 +58,9 @@ def program(args: tuple[Any, ...], exprs: tuple[Any, ...]) -> Program:
     code = Code()
     values = _bind(code, dict(zip(args, parameters, strict=True)), nodes(sp.Tuple(*exprs)))
     results = []
-    for expr in exprs:
+    for expr, is_square in zip(exprs, squares, strict=True):
         value, sizes = code.value(expr), list(shape(expr)) if is_matrix(expr) else []
-        if sizes[1:] == [1]:
+        if sizes[1:] == [1] and not is_square:
             value, sizes = f"{value}[..., 0]", sizes[:1]
         tail = "".join(f"{code.whole(n)}, " for n in sizes)
         results.append(f"result({value}, batch + ({tail}))" if tail else f"result({value}, batch)")

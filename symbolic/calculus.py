@@ -19,6 +19,7 @@ from postselect.symbolic.trees import (
     LEAVES,
     Explicit,
     as_expression,
+    as_square,
     children,
     explicit,
     free,
@@ -37,8 +38,10 @@ def gradient(expr: Any, wrt: Any, *, complex: bool | None = None) -> Any:
     `wrt` is a Symbol, a MatrixSymbol, an entry of one, an IndexedBase with a shape, or a list of
     scalars and vectors. For a complex variable z this is ∂/∂z̄. For a symmetric or Hermitian X it
     is the symmetric or Hermitian G with df = tr(G dX). `complex` says how to take variables that
-    are not declared either way.
+    are not declared either way; by default a MatrixSymbol is complex if `expr` conjugates it.
     """
+    if (plain := _conjugated(wrt)) is not None:
+        wrt, complex = plain, True
     return _derive(_gradient, expr, wrt, complex)
 
 
@@ -51,12 +54,20 @@ def jacobian(expr: Any, wrt: Any, *, complex: bool | None = None) -> Any:
 
 def hessian(expr: Any, wrt: Any, *, complex: bool | None = None) -> Any:
     """The Jacobian of the gradient: ∂²f/∂θ∂θᵀ, or ∂²f/∂z̄∂zᵀ for a complex z."""
-    return _derive(_hessian, expr, wrt, complex)
+    return as_square(_derive(_hessian, expr, wrt, complex))
 
 
 def derivative(expr: Any, wrt: Any, *, complex: bool | None = None) -> Any:
     """The derivative of a scalar or a matrix with respect to one scalar (∂/∂z if complex)."""
     return _derive(_derivative, expr, wrt, complex)
+
+
+def _conjugated(wrt: Any) -> Any:
+    """z, if `wrt` is its conjugate, which is how many write ∂/∂z̄."""
+    if isinstance(wrt, sp.conjugate | sp.Adjoint | sp.Transpose):
+        plain = wrt.conjugate().doit()
+        return plain if isinstance(plain, LEAVES) and wrt.has(sp.conjugate, sp.Adjoint) else None
+    return None
 
 
 def _derive(job: Any, expr: Any, wrt: Any, complex: bool | None) -> Any:
@@ -119,12 +130,10 @@ def _declared_twin(symbol: Any, expr: Any, complex: bool | None) -> Any:
         twin = sp.Dummy(str(symbol), **{"complex" if complex else "real": True})
         indexed = isinstance(symbol, sp.IndexedBase)
         return sp.IndexedBase(twin, shape=symbol.shape, **twin.assumptions0) if indexed else twin
-    if complex is None and any(
-        isinstance(node, sp.Adjoint | sp.conjugate) and symbol in free(node) for node in nodes(expr)
-    ):
-        raise InputError(
-            f"the expression conjugates {symbol}, which is declared neither real nor complex; "
-            "pass complex=True or complex=False, or make it with complex_matrix or real_matrix"
+    if complex is None:
+        complex = any(
+            isinstance(node, sp.Adjoint | sp.conjugate) and symbol in free(node)
+            for node in nodes(expr)
         )
     return (structure.ComplexMatrix if complex else structure.RealMatrix)(*symbol.args)
 

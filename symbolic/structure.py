@@ -16,6 +16,11 @@ class Declared(sp.MatrixSymbol):
     self_adjoint = False
     definite = False
 
+    @property
+    def H(self) -> Any:
+        """The conjugate transpose, which SymPy spells so only for explicit matrices."""
+        return self.adjoint()
+
     def _eval_transpose(self) -> Any:
         return self if self.real_valued and self.self_adjoint else sp.Transpose(self)
 

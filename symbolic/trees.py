@@ -22,6 +22,15 @@ OPAQUE = (sp.Integral, sp.Derivative, sp.Subs, sp.Limit)
 _LETTERS = "ijklmpq"
 
 
+class Square(sp.ImmutableDenseMatrix):
+    """A 1 × 1 Hessian or bound, which `lambdify` must not take for a vector of length 1."""
+
+
+def as_square(expr: Any) -> Any:
+    is_single = isinstance(expr, Explicit) and expr.shape == (1, 1)
+    return Square(1, 1, [expr[0]]) if is_single else expr
+
+
 class Index(sp.Dummy):
     """A fresh index over 0..size−1. `start` is where the user's own sum began."""
 

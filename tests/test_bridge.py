@@ -245,3 +245,33 @@ def test_exported_tails_match_the_toolkit():
     grid = np.meshgrid([0.01, 10, 2000], [1, 2, 7, 1000], [0, 3, 500])
     ours, theirs = ps.lambdify([a, b, c], tails)(*grid), exported([a, b, c], tails)(*grid)
     np.testing.assert_allclose(theirs, ours, rtol=1e-9, atol=1e-300)
+
+
+def test_a_one_by_one_hessian_is_a_matrix_and_the_gradient_a_vector():
+    f = ps.lambdify([a], [ps.gradient(a**4, [a]), ps.hessian(a**4, [a])])
+    for slope, bend in (f([1, 2, 3]), pickle.loads(pickle.dumps(f))([1, 2, 3])):
+        assert (slope.shape, bend.shape) == ((3, 1), (3, 1, 1))
+    assert ps.hessian(a**4, [a]) == sp.Matrix([12 * a**2])
+    assert ps.lambdify([a], sp.Matrix([12 * a**2]))(1).shape == (1,)
+
+
+def test_a_sympy_column_is_one_vector():
+    assert ps.lambdify([x], Trace(x.T * x))(sp.Matrix([1, 2, 3])) == 14
+
+
+def test_an_ill_conditioned_solve_is_refused_and_a_badly_scaled_one_is_not():
+    hilbert, f = 1 / (1.0 + np.add.outer(range(12), range(12))), ps.lambdify([C, x], C.I * x)
+    for matrix in (hilbert, np.stack([np.eye(12), hilbert])):
+        with pytest.raises(ps.InputError, match="condition number.*dps="):
+            f(matrix, np.ones(12))
+    exact = ps.lambdify([C, x], C.I * x, dps=20)(hilbert, np.ones(12))
+    assert max(abs(to_mpmath(hilbert) @ exact - 1)) < 1e-6
+    plain, scale = np.array([[2.0, 1, 0], [1, 3, -1], [0.5, 1, 4]]), np.array([1e-12, 1, 1e12])
+    found = f(plain * scale * scale[:, None], scale) * scale
+    np.testing.assert_allclose(found, np.linalg.solve(plain, np.ones(3)), rtol=1e-12)
+
+
+def test_derivatives_of_a_power_series_at_zero():
+    series = Sum(y[i] * a**i, (i, 0, N - 1))
+    f = ps.lambdify([a, y], [ps.gradient(series, a), ps.hessian(series, a)])
+    assert f(0, [2, 3, 5, 7]) == (3, 10)

@@ -113,10 +113,12 @@ def test_plain_symbols_are_real_parameters_of_a_complex_tone():
     np.testing.assert_allclose(hessian(1.5 * np.exp(0.4j * n), 1.5, 0.4), expected, atol=1e-12)
 
 
-def test_conjugated_plain_matrix_must_be_declared():
+def test_conjugated_plain_matrix_is_complex():
     form = u.adjoint() * R * u
-    with pytest.raises(ps.InputError, match="neither real nor complex"):
-        ps.gradient(form, u)
+    assert same(ps.gradient(form, u), R * u)
+    assert same(ps.gradient(form, conjugate(u)), R * u)
+    assert same(ps.gradient((z.H * R * z)[0, 0], conjugate(z)), R * z)
+    assert ps.gradient(a**2 * conjugate(a), conjugate(a)) == a**2
     assert same(ps.gradient(form, u, complex=True), R * u)
     assert same(ps.gradient(form, u, complex=False), R * u + R.T * u)
     v = real_matrix("v", N)
