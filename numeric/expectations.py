@@ -11,7 +11,6 @@ from typing import Any
 import mpmath
 import numpy as np
 import sympy as sp
-from sympy.matrices.expressions.matexpr import MatrixElement
 
 from postselect.numeric.arrays import Array, exp, is_exact, log, to_mpmath
 from postselect.numeric.models import NumericModel, floats, real
@@ -290,40 +289,3 @@ def finite_or(array: Array, other: float) -> Array:
         real(array),
         mpmath.mpf(other) if is_exact(array) else other,
     )
-
-
-def expectation(expr: sp.Expr, numeric: NumericModel, theta: Array) -> tuple[Any, float]:
-    """E[expr] at θ by quadrature, and an estimate of its absolute error.
-
-    `expr` is a scalar function of one entry of the data, under a model of independent real
-    observations. Object arrays compute at the current mpmath precision.
-    """
-    model, data = numeric.model, numeric.model.data
-    entries = model.data_symbols
-    places = {entry: k for k, entry in enumerate(entries) if isinstance(entry, sp.Symbol)}
-    places |= {e: e.args[1] for e in expr.atoms(MatrixElement, sp.Indexed) if e.args[0] == data}
-    places |= {data: 0} if getattr(data, "shape", None) == (1, 1) and not places else {}
-    used = [entry for entry in places if expr.has(entry)] or [VALUE]
-    one = expr.xreplace({used[0]: sp.ImmutableMatrix([VALUE]) if used[0].is_Matrix else VALUE})
-    if (
-        len(used) > 1
-        or one.has(*entries)
-        or not (model.draws or model.mean is not None)
-        or model.complex
-    ):
-        raise DerivationError("quadrature covers a function of one real observation")
-    place, values = numeric.whole(places.get(used[0], 0)), numeric.per_draw([one])
-    observations = Observations(numeric, theta)
-    draws = slice(place % observations.rows, place % observations.rows + 1)
-    cuts = finite_or(observations._per_row(corners(one, ())), 0)[:, draws]
-
-    def integrand(x: Array, draws: slice) -> list[Array]:
-        return [values(theta, x, draws)[0]]
-
-    with np.errstate(all="ignore"):
-        total, error = observations._converged(integrand, draws, cuts)
-        x, weights, _ = observations.nodes(6, draws, cuts)
-        scale = finite_or(np.abs(weights * integrand(x, draws)[0]), 0).sum()
-    if not error < 1e-6:
-        raise ConvergenceError("quadrature did not converge; the expectation may not exist")
-    return total[1, 0] / total[0, 0], float((error + tolerance(theta)) * scale / total[0, 0])

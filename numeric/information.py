@@ -30,7 +30,6 @@ TARGET = 1e-10
 """A result with a larger estimated relative error is computed again with more digits."""
 TOLERABLE = 1e-6
 """What is accepted, and stated, for a problem that is too large for more digits."""
-MOST_DIGITS = 120
 MOST_DATA = 10**7
 MOST_EXACT_WORK = 4 * 10**6
 
@@ -174,7 +173,9 @@ class _Pair:
         if not dps:
             yield None
             d, route = self.assumed.dimension, self.route
-            work = d**2 * (self.assumed.size + 10 * d)
+            # Refining a pseudo-true vector takes several passes over the data.
+            passes = 1 if self.is_fisher or self.assumed.model.is_linear_gaussian else 20
+            work = d**2 * (passes * self.assumed.size + 10 * d)
             if self.assumed.model.mean is not None and self.assumed.model.variance is None:
                 work += self.assumed.whole(self.assumed.model.data.rows) ** 3 * 3 * d
             if route is not None and route.observations is not None:

@@ -6,14 +6,15 @@ from typing import Any
 import numpy as np
 
 from postselect.numeric.arrays import Array, as_array, to_mpmath, working_digits
+from postselect.numeric.expectations import Observations
 from postselect.numeric.gaussian_moments import slopes
 from postselect.numeric.information import TARGET, conditioning, for_derivatives, inverse
 from postselect.numeric.linalg import sandwich
 from postselect.numeric.models import NumericModel, floats, real
-from postselect.numeric.moments import draw_jet
+from postselect.numeric.moments import draw_jet, require_normalised
 from postselect.numeric.newton import polish
 from postselect.numeric.report import Report
-from postselect.symbolic.errors import ConvergenceError, InputError
+from postselect.symbolic.errors import ConvergenceError, DerivationError, InputError
 from postselect.symbolic.information import unidentified
 from postselect.symbolic.models import Model
 
@@ -89,6 +90,8 @@ def fit(model: Model, data: Any, values: dict[Any, Any], dps: int | None) -> Fit
             ]
         height, _, A = numeric.jet(x, theta)
         scores = _scores(numeric, x, theta)
+        if scores is not None and model.draws and model.draws.is_shared_out:
+            scores = _centred(scores, numeric, theta)
         B = None if scores is None or len(scores) <= len(theta) else scores.T @ scores
         cov = None if B is None else sandwich(A, B)
         se = None if cov is None else np.abs(np.diagonal(cov)) ** 0.5
@@ -100,10 +103,21 @@ def fit(model: Model, data: Any, values: dict[Any, Any], dps: int | None) -> Fit
         "least squares" if model.is_linear_gaussian else "maximum likelihood by Newton's method"
     )
     if scores is None or B is None:
-        method += "; no sandwich, for lack of independent observations"
+        method += "; no sandwich, which needs Model.iid or one Sum over independent observations"
     else:
         method += f"; sandwich over {len(scores)} observations"
     return Fit(list(map(str, numeric.names)), *held, method, accuracy)  # type: ignore[call-arg]
+
+
+def _centred(scores: Array, numeric: NumericModel, theta: Array) -> Array | None:
+    """The scores as they are with each observation's own normalising term, if that can be found."""
+    observations, score = Observations(numeric, theta), numeric.per_draw(draw_jet(numeric.model)[1])
+    try:
+        require_normalised(observations, False)
+        means, _, error = observations.integrate(lambda x, draws: score(theta, x, draws))
+    except (ConvergenceError, DerivationError):
+        return None
+    return scores - means.T if error < TARGET else None
 
 
 def _scores(numeric: NumericModel, x: Array, theta: Array) -> Array | None:

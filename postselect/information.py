@@ -16,7 +16,6 @@ from postselect.numeric.information import Evaluation, evaluate
 from postselect.numeric.models import NumericModel, floats
 from postselect.numeric.values import read_values
 from postselect.symbolic.closed_forms import bounded, leading_term, tidy, without_oscillation
-from postselect.symbolic.draws import exact
 from postselect.symbolic.errors import DerivationError, InputError
 from postselect.symbolic.expectations import InfiniteMoment
 from postselect.symbolic.gaussian_information import information
@@ -24,7 +23,8 @@ from postselect.symbolic.information import UNNORMALISED, Information, Unidentif
 from postselect.symbolic.models import Model
 from postselect.symbolic.parameters import named_symbols
 from postselect.symbolic.printing import Formulas
-from postselect.symbolic.trees import replaced
+from postselect.symbolic.structure import is_complex
+from postselect.symbolic.trees import as_expression, as_square, replaced
 
 
 def crb(model: Model, of: Any = None) -> "InformationBound":
@@ -40,6 +40,7 @@ def mcrb(assumed: Model, truth: Model, of: Any = None) -> "InformationBound":
     _estimable(assumed, "assumed")
     if not isinstance(truth, Model):
         raise InputError(f"truth must be a ps.Model, not {type(truth).__name__}")
+    _require_real_data(truth)
     if assumed.complex != truth.complex:
         raise InputError(
             "one model is complex and the other real; both must describe the same data"
@@ -76,7 +77,17 @@ def _estimable(model: Any, name: str) -> Model:
     if not model.blocks:
         raise InputError(f"{name} has no parameters")
     model.require_regular()
+    _require_real_data(model)
     return model
+
+
+def _require_real_data(model: Model) -> None:
+    """Moments of a log-density are taken over the real line."""
+    if model.mean is None and any(map(is_complex, model.data_symbols)):
+        raise DerivationError(
+            "bounds for complex data need Model.gaussian(..., complex=True), or a log-density of "
+            "the real and imaginary parts"
+        )
 
 
 @dataclass(frozen=True, repr=False)
@@ -92,13 +103,13 @@ class InformationBound:
         if functions is None:
             return self
         if isinstance(functions, list | tuple | np.ndarray):
-            items = [exact(item, "of") for item in functions]
+            items = [as_expression(item, "of") for item in functions]
             functions = (
                 sp.BlockMatrix([[i if i.is_Matrix else sp.Matrix([i])] for i in items])
                 if any(i.is_Matrix for i in items)
                 else sp.Matrix(items)
             )
-        functions = exact(functions, "of")
+        functions = as_expression(functions, "of")
         functions = functions if functions.is_Matrix else sp.ImmutableMatrix([functions])
         functions = functions.xreplace(dict(self.model.forms))
         if not named_symbols(functions) & set(self.model.blocks):
@@ -243,8 +254,12 @@ class InformationBound:
         return self.formulas().latex()
 
     def numpy_source(self, name: str = "bound") -> str:
-        """Stand-alone source of a function that evaluates `matrix`; arguments are in name order."""
-        return numpy_source(sorted(named_symbols(self.matrix), key=str), self.matrix, name=name)
+        """Stand-alone source of a function that evaluates `matrix`; arguments are in name order.
+
+        It gives NaN where the `conditions` fail, since the formula is no bound there.
+        """
+        matrix = self.matrix * sp.Piecewise((1, sp.And(*self.conditions)), (sp.nan, True))
+        return numpy_source(sorted(named_symbols(matrix), key=str), matrix, name=name)
 
     def __repr__(self) -> str:
         return str(self.formulas())
@@ -271,13 +286,19 @@ def _step(derivation: Information, name: str, of: Any) -> Any:
 def _derive(bound: InformationBound, name: str) -> Any:
     """One formula, or else the error that says why there is none, so that failures are kept too."""
     model, truth = bound.model, bound.truth
+
+    def work() -> Any:
+        derivation = information(model, truth)
+        result = _step(derivation, name, bound.functions)
+        if name == "conditions":
+            return result
+        parts = set(derivation.model.parts) - set(model.parts)
+        result = replaced(sp.S(result), {part.block: part.whole[part.place] for part in parts})
+        return result if name == "pseudo_true" else as_square(result)
+
     try:
-        with bounded("the closed form"), model.declared(), (truth or model).declared():
-            derivation = information(model, truth)
-            result = _step(derivation, name, bound.functions)
-            parts = set(derivation.model.parts) - set(model.parts)
-            entries = {part.block: part.whole[part.place] for part in parts}
-            return result if name == "conditions" else replaced(sp.S(result), entries)
+        with model.declared(), (truth or model).declared():
+            return bounded("the closed form", work)
     except DerivationError as error:
         is_final = isinstance(error, Unidentified | InfiniteMoment) or str(error) == UNNORMALISED
         return DerivationError(str(error) if is_final else f"{error}; .at() gives numbers")

@@ -1,11 +1,8 @@
 """The algebra that turns moments into bounds: sums, inverses and roots, all with bounded effort."""
 
-import inspect
 import operator
-import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any
 
@@ -15,6 +12,7 @@ from sympy.polys.matrices import DomainMatrix
 from sympy.polys.matrices.exceptions import DMNonInvertibleMatrixError
 from sympy.simplify.fu import TR8
 
+from postselect.symbolic.deadline import within
 from postselect.symbolic.draws import INDEX
 from postselect.symbolic.errors import DerivationError
 from postselect.symbolic.normal import canonical
@@ -22,43 +20,19 @@ from postselect.symbolic.parameters import named_symbols
 from postselect.symbolic.simplify import simplify
 from postselect.symbolic.trees import children, holds, mapped, nodes, replaced
 
-MOST_CALLS = 12_000_000
-"""The effort of one derivation, in Python calls: about ten seconds, and the same on any machine."""
-MOST_SECONDS = 20
-"""Of CPU time, for when the calls are few but their integers enormous."""
+MOST_SECONDS = 10
+"""For one derivation. It is CPU time, so that a busy machine gives the same formulas."""
 
 _SUMMED = sp.Dummy("i", integer=True, nonnegative=True)
 _WHOLE = (sp.Sum, sp.Trace, sp.Determinant, MatrixElement, sp.Indexed, sp.Piecewise, sp.Abs)
 
 
-class _OutOfEffort(BaseException):
-    """Not an Exception, so that nothing inside SymPy catches it."""
-
-
-@contextmanager
-def bounded(what: str) -> Iterator[None]:
-    """Raise DerivationError once the block has used its effort; SymPy itself never gives up."""
-    previous, calls, deadline = sys.gettrace(), 0, time.thread_time() + MOST_SECONDS
-    if getattr(previous, "__name__", "") == "_count_call":
-        yield
-        return
-
-    def _count_call(frame: Any, event: str, arg: Any) -> None:
-        nonlocal calls
-        calls += 1
-        if calls % 64 == 0 and time.thread_time() > deadline:
-            calls += MOST_CALLS
-        # A generator may be running only because it is being collected, which drops exceptions.
-        if calls > MOST_CALLS and not frame.f_code.co_flags & inspect.CO_GENERATOR:
-            raise _OutOfEffort
-
-    sys.settrace(_count_call)
+def bounded(what: str, work: Callable[[], Any]) -> Any:
+    """The result of `work()`, or DerivationError after MOST_SECONDS; SymPy never gives up."""
     try:
-        yield
-    except _OutOfEffort:
+        return within(MOST_SECONDS, work, time.process_time)
+    except TimeoutError:
         raise DerivationError(f"{what} is too large to write out") from None
-    finally:
-        sys.settrace(previous)
 
 
 class Hidden:

@@ -10,6 +10,7 @@ from sympy.matrices.expressions.matexpr import MatrixElement
 
 from postselect.symbolic.errors import DerivationError, InputError
 from postselect.symbolic.parameters import as_symbols
+from postselect.symbolic.trees import as_expression
 
 # Fixed dummy indices keep a pickled model equal to itself in another process.
 INDEX = sp.Dummy("i", dummy_index=5001, integer=True, nonnegative=True)
@@ -42,14 +43,8 @@ class Draws:
     support: Support
     is_normalised: bool = False
     """Whether `term` is known to be a density as it stands."""
-
-
-def exact(value: Any, name: str) -> Any:
-    """`value` as SymPy. Text is refused, since reading it would evaluate it."""
-    try:
-        return sp.sympify(value, strict=True)
-    except sp.SympifyError:
-        raise InputError(f"{name} must be a SymPy expression or a number, not {value!r}") from None
+    is_shared_out: bool = False
+    """Whether `term` holds an even share of normalising terms that may differ between draws."""
 
 
 def as_support(support: Any, symbol: sp.Basic) -> Support:
@@ -59,7 +54,7 @@ def as_support(support: Any, symbol: sp.Basic) -> Support:
         low = int(discrete and bool(symbol.is_positive)) if symbol.is_nonnegative else -sp.oo
         return Support(sp.S(low), sp.S.Zero if symbol.is_nonpositive else sp.oo, discrete)
     if isinstance(support, tuple | list):
-        ends = [exact(end, "support") for end in support]
+        ends = [as_expression(end, "support") for end in support]
         if len(ends) == 2 and (isinstance(support, tuple) or sp.Tuple(*ends).has(sp.oo, -sp.oo)):
             return Support(ends[0], ends[1], bool(symbol.is_integer))
     if isinstance(support, sp.Interval):
@@ -69,7 +64,7 @@ def as_support(support: Any, symbol: sp.Basic) -> Support:
     if isinstance(support, sp.Range | range) and support.step == 1:
         return Support(sp.S(support.start), sp.S(support.stop) - 1, True)
     if isinstance(support, sp.FiniteSet | set | frozenset | list | tuple | range) and support:
-        points = tuple(sp.ordered(exact(point, "support") for point in support))
+        points = tuple(sp.ordered(as_expression(point, "support") for point in support))
         return Support(sp.Min(*points), sp.Max(*points), True, points)
     raise InputError(
         "support must be a pair (low, high), an Interval, S.Naturals0, S.Integers, a Range or a "
@@ -183,8 +178,8 @@ def counted_from_zero(log_pdf: sp.Expr) -> sp.Expr:
     return log_pdf.replace(lambda node: isinstance(node, sp.Sum), shifted)
 
 
-def split_log_pdf(log_pdf: sp.Expr, data: Any, size: Any) -> tuple[sp.Expr, sp.Expr] | None:
-    """The term and count of a log-density that is a sum over single entries of `data`."""
+def split_log_pdf(log_pdf: sp.Expr, data: Any, size: Any) -> tuple[sp.Expr, sp.Expr, bool] | None:
+    """The term, count and `is_shared_out` of a sum over single entries of `data`."""
     if isinstance(data, sp.MatrixBase) or not log_pdf.has(sp.Sum):
         if not sp.S(size or sp.oo).is_Integer or log_pdf.has(sp.Sum):
             return None
@@ -198,7 +193,9 @@ def split_log_pdf(log_pdf: sp.Expr, data: Any, size: Any) -> tuple[sp.Expr, sp.E
                 terms[entry] += part.xreplace({entry: VALUE}) / len(held)
         cases = [(term, sp.Eq(INDEX, k)) for k, term in enumerate(terms.values())]
         term = sp.Piecewise(*cases[:-1], (cases[-1][0], True))
-        return None if isinstance(data, sp.MatrixSymbol) and term.has(data) else (term, size)
+        if isinstance(data, sp.MatrixSymbol) and term.has(data):
+            return None
+        return term, size, term.has(INDEX)
     term, constant, counts = sp.S.Zero, sp.S.Zero, set()
     for part in sp.Add.make_args(sp.expand_mul(log_pdf, deep=False)):
         factor, total = part.as_independent(data, as_Add=False)
@@ -220,7 +217,10 @@ def split_log_pdf(log_pdf: sp.Expr, data: Any, size: Any) -> tuple[sp.Expr, sp.E
         if len(total.limits) == 1 and last - first + 1 == count:
             term += weight * total.function.xreplace({index: INDEX + first})
             constant = sp.expand_mul(constant - weight * total, deep=False)
-    return term + sp.expand_mul(constant / count, deep=False), count
+    share = sp.expand_mul(constant / count, deep=False)
+    # A multiple of a symbolic count is the same for each draw, whatever their number.
+    is_even = not (count.is_number or share.has(*count.free_symbols, sp.Indexed, sp.MatrixExpr))
+    return term + share, count, term.has(INDEX) and not (is_even or share.is_number)
 
 
 def constant(symbol: sp.Basic, values: Any) -> tuple[Any, ...]:

@@ -11,13 +11,14 @@ from sympy.utilities.iterables import multiset_partitions
 
 from postselect.symbolic.calculus import gradient, hessian, jacobian
 from postselect.symbolic.closed_forms import bounded, summed, tidy
-from postselect.symbolic.draws import INDEX, VALUE, Draws, Support, entry_of, exact
+from postselect.symbolic.draws import INDEX, VALUE, Draws, Support, entry_of
 from postselect.symbolic.errors import DerivationError
 from postselect.symbolic.families import SIGN, Law, Z, law_of, transform
 from postselect.symbolic.log_densities import normal_term
 from postselect.symbolic.models import Model
 from postselect.symbolic.parameters import degree
 from postselect.symbolic.simplify import simplify
+from postselect.symbolic.trees import as_expression
 
 Conditions = set[Any]
 Powers = tuple[sp.Expr, ...]
@@ -35,8 +36,8 @@ def expectation(expr: Any, model: Model, conditions: Conditions | None = None) -
 
     What must hold for it to exist, such as ν > 4, is added to `conditions`.
     """
-    with bounded("this expectation"):
-        return _expectation(exact(expr, "expr"), model, set() if conditions is None else conditions)
+    expr, needs = as_expression(expr, "expr"), set() if conditions is None else conditions
+    return bounded("this expectation", lambda: _expectation(expr, model, needs))
 
 
 def _expectation(expr: Any, model: Model, conditions: Conditions) -> Any:
@@ -76,10 +77,11 @@ def _gaussian_polynomial(expr: Any, model: Model) -> Any:
             for name, size in zip(("u ", "v "), expr.shape, strict=True)
         )
         form = _gaussian_polynomial(sp.Trace(u.T * expr * v), model)
-        return simplify(jacobian(gradient(form, u), v))
+        return simplify(jacobian(gradient(form, u, complex=False), v, complex=False))
     total = expr
     for order in range(1, int(degree(expr, [model.data])) // 2 + 1):
-        expr = simplify(sp.Trace(model.cov * hessian(expr, model.data))) / (2 * order)
+        expr = simplify(sp.Trace(model.cov * hessian(expr, model.data, complex=False)))
+        expr /= 2 * order
         total += expr
     return simplify(total.xreplace({model.data: model.mean}))
 

@@ -9,7 +9,7 @@ from functools import lru_cache
 
 import sympy as sp
 
-from postselect.symbolic.draws import VALUE, Draws
+from postselect.symbolic.draws import INDEX, VALUE, Draws
 
 Z = sp.Dummy("z", dummy_index=5004, positive=True)
 """The standard variable. It only marks a place where that can be zero or negative."""
@@ -50,6 +50,18 @@ def law_of(draws: Draws) -> Law | None:
     else:
         law = _on_the_half_line(terms) if width.is_infinite else _on_an_interval(terms, width)
     return law and Law(law.kind, law.shape, support.low + law.value)
+
+
+def is_unimodal(draws: Draws, params: tuple[sp.Basic, ...]) -> bool:
+    """Whether these are identical draws from an exponential family with a parameter per statistic.
+
+    A strict maximum of the likelihood is then one in the natural parameters, where it is concave.
+    """
+    if draws.term.has(INDEX, sp.sin, sp.cos) or not all(p.is_Symbol for p in params):
+        return False
+    terms = _collect(draws.term)
+    moving = sum(weight.has(*params) for weight in map(sp.S, terms.values()))
+    return moving == len(params) and not any(statistic.has(*params) for statistic in terms)
 
 
 def _collect(term: sp.Expr) -> dict[sp.Expr, sp.Expr]:

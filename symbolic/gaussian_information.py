@@ -231,9 +231,9 @@ def as_gaussian(model: Model) -> Model | None:
         return None
     if data.cols != 1 or degree(model.log_pdf, entries) != 2:
         return None
-    cov = sp.Inverse(canonical(-hessian(model.log_pdf, data)))
+    cov = sp.Inverse(canonical(-hessian(model.log_pdf, data, complex=False)))
     origin = {entry: sp.ZeroMatrix(*entry.shape) if entry.is_Matrix else 0 for entry in entries}
-    mean = simplify(sp.MatMul(cov, gradient(model.log_pdf, data).xreplace(origin)))
+    mean = simplify(sp.MatMul(cov, gradient(model.log_pdf, data, complex=False).xreplace(origin)))
     guides: dict[str, Any] = {"start": dict(model.start), "bounds": dict(model.bounds)}
     return Model.gaussian(mean, simplify(cov), model.blocks, **guides)
 
@@ -248,7 +248,7 @@ def _recognised(one: Model) -> Model:
     else:
         log_pdf = one.log_pdf.xreplace({data: twin.data})
     for block in one.blocks:
-        mean = tidy(_written_out(expectation(gradient(log_pdf, block), twin)))
+        mean = tidy(_written_out(expectation(gradient(log_pdf, block, complex=False), twin)))
         if mean != 0 and not is_zero(mean):
             raise DerivationError(f"cannot confirm that log_pdf is normalised: E[score] is {mean}")
     return twin

@@ -64,7 +64,8 @@ class Information:
         if self.truth is None:
             return {}
         solved = self.matched()
-        pending = dict(zip(self.theta, self.slopes(), strict=True))
+        is_solved = len(solved) == len(self.theta)
+        pending = {} if is_solved else dict(zip(self.theta, self.slopes(), strict=True))
         while unknown := [block for block in self.theta if block not in solved]:
             pairs = [(b, b) for b in unknown if b in pending]
             pairs += [
@@ -178,6 +179,16 @@ class Independent(Information):
             total += summed(function(term, E, *args), draws.count)
         return total
 
+    def matched(self) -> dict[Any, Any]:
+        """The truth's own parameters, if the assumed model is then exactly right."""
+        assert self.truth is not None
+        for names in (self.model.blocks, self.truth.blocks):
+            guess = dict(zip(self.theta, names, strict=False))
+            is_right = all(term.xreplace(guess) == truth.term for term, truth in self._groups)
+            if is_right and len(guess) == len(names) and self.model.support == self.truth.support:
+                return guess
+        return {}
+
     def mean_score(self, block: Any) -> sp.Expr:
         return self.total(lambda term, E: E(gradient(term, block)))
 
@@ -187,6 +198,9 @@ class Independent(Information):
         return [self.mean_score(block) for block in self.theta]
 
     def curvature(self) -> Any:
+        if self.matched():
+            return _scaled(-1, self.spread())
+
         def mean(term: sp.Expr, E: Any, i: int, j: int) -> sp.Expr:
             return E(gradient(gradient(term, self.theta[i]), self.theta[j]).xreplace(self.solution))
 

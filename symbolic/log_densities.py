@@ -12,7 +12,6 @@ from postselect.symbolic.draws import (
     Draws,
     Support,
     entry_of,
-    exact,
     per_draw,
 )
 from postselect.symbolic.errors import InputError
@@ -20,6 +19,7 @@ from postselect.symbolic.parameters import (
     named_symbols,
 )
 from postselect.symbolic.structure import complex_matrix
+from postselect.symbolic.trees import as_expression
 
 
 def as_count(n: Any, snapshots: Any) -> Any:
@@ -27,7 +27,7 @@ def as_count(n: Any, snapshots: Any) -> Any:
         raise InputError("n and snapshots mean the same; give one")
     if n is None and snapshots is None:
         return None
-    count = exact(snapshots if n is None else n, "n")
+    count = as_expression(snapshots if n is None else n, "n")
     count = sp.Integer(count) if count.is_Float and count % 1 == 0.0 else count
     if count.is_Matrix or (count.is_number and not (count.is_Integer and count > 0)):
         raise InputError(f"n must be a positive whole number or a symbol, not {count}")
@@ -46,12 +46,12 @@ def as_matrix(value: Any, name: str) -> Any:
     """A matrix expression or a scalar, from those or from nested lists and arrays."""
     if isinstance(value, list | tuple | np.ndarray) or hasattr(value, "to_numpy"):
         array = np.array(value, dtype=object)
-        entries = [exact(entry, name) for entry in array.flat]
+        entries = [as_expression(entry, name) for entry in array.flat]
         if array.ndim > 2 or not entries:
             raise InputError(f"{name} must be a vector or a matrix, not of shape {array.shape}")
         rows = len(array) if array.ndim else 1
         value = sp.ImmutableMatrix(rows, len(entries) // rows, entries)
-    value = exact(value, name)
+    value = as_expression(value, name)
     if value.has(sp.nan, sp.oo, -sp.oo):
         raise InputError(f"{name} holds NaN or infinity")
     return value

@@ -20,7 +20,6 @@ from postselect.symbolic.draws import (
     constant,
     counted_from_zero,
     entry_of,
-    exact,
     free_indices,
     log_density,
     per_draw,
@@ -48,6 +47,7 @@ from postselect.symbolic.parameters import (
     real_parts,
 )
 from postselect.symbolic.structure import is_complex, positive_definite
+from postselect.symbolic.trees import as_expression
 
 LARGEST_WRITTEN_OUT = 400
 """A numeric covariance with more entries than this is held as a named constant."""
@@ -104,7 +104,10 @@ class Model:
         support: Any = None,
         **options: Any,
     ) -> None:
-        log_pdf, count = split_logs(as_scalar(exact(log_pdf, "log_pdf"))), as_count(n, snapshots)
+        log_pdf, count = (
+            split_logs(as_scalar(as_expression(log_pdf, "log_pdf"))),
+            as_count(n, snapshots),
+        )
         if isinstance(data, list | tuple | sp.MatrixBase):
             entries = as_symbols(data, "data")
             data = entries[0] if len(entries) == 1 else sp.ImmutableMatrix(entries)
@@ -119,6 +122,11 @@ class Model:
             log_pdf, index = log_pdf.xreplace({lone[0]: data.label}), lone[0].indices[0]
             count, data = (data.shape[0] if count is None and data.shape else count), data.label
         if isinstance(data, sp.Symbol):
+            if is_complex(data) and count is not None:
+                raise InputError(
+                    f"{data} is complex; use Model.gaussian(..., complex=True), or a log-density "
+                    "of the real and imaginary parts"
+                )
             term = split_logs(log_pdf.xreplace({data: VALUE}))
             fields = independent_fields(term, count, support, data.name, covariates, index)
             if count is None and not fields["draws"].term.has(INDEX):
@@ -127,7 +135,7 @@ class Model:
             if covariates or index is not None:
                 raise InputError("covariates and index need the log-density of one scalar Symbol")
             split = split_log_pdf(log_pdf, data, data.shape[0] if data.shape else None)
-            draws = Draws(*split, support) if split else None
+            draws = split and Draws(split[0], split[1], support, is_shared_out=split[2])
             fields = {"log_pdf": log_pdf, "data": data, "draws": draws, "support": support}
             if count not in (None, 1):
                 fields = repeated_fields(_build(fields, params), count)
