@@ -12,13 +12,16 @@ from sympy.matrices.expressions.matexpr import MatrixElement
 from postselect.numeric.arrays import Array, is_exact, to_mpmath
 from postselect.numeric.bridge import lambdify
 from postselect.numeric.least_squares import least_squares
-from postselect.numeric.newton import Jet
+from postselect.numeric.newton import Jet, maximise
+from postselect.numeric.quantiles import quantile
 from postselect.numeric.search import global_maximum
 from postselect.symbolic.draws import INDEX, VALUE, by_entry
 from postselect.symbolic.errors import DerivationError, InputError
-from postselect.symbolic.families import SIGN, Law, Z, law_of
+from postselect.symbolic.families import SIGN, Law, Z, is_unimodal, law_of
 from postselect.symbolic.models import Model, in_scalars
 from postselect.symbolic.parameters import named_symbols
+
+PILOT = 64
 
 _NOTHING = sp.Dummy()
 """Carries the batch shape of θ for a model without parameters."""
@@ -293,8 +296,10 @@ class NumericModel:
                 "sampler=, a function (theta, count, rng) that returns (count, N) data"
             )
         shape, values = self._sampling
-        level = np.abs(2 * uniforms - 1) if self.law.value.has(SIGN) else uniforms
-        left, right = values(theta, _quantile(self.law.kind, level, *shape(theta)))
+        level = uniforms
+        if self.law.value.has(SIGN):
+            level = np.minimum(np.abs(2 * uniforms - 1), 1 - 2**-53)
+        left, right = values(theta, quantile(self.law.kind, level, *shape(theta)))
         return np.where(uniforms < 0.5, left, right)
 
     @cached_property
@@ -320,6 +325,25 @@ class NumericModel:
             return np.empty((len(x), 0)), np.ones(len(x), dtype=bool)
         if self.model.is_linear_gaussian:
             return self._least_squares(x)
+        if start is not None or len(x) <= 4 * PILOT or not self._is_unimodal:
+            return self._search(x, start)
+        # Any strict maximum is the highest, so the first rows' estimates are start enough.
+        theta, converged = self._search(x[:PILOT], None)
+        if not converged.any():
+            return self._search(x, None)
+        centre = np.broadcast_to(np.median(theta[converged], axis=0), (len(x), self.dimension))
+        theta, converged = maximise(lambda at, rows: self.jet(x[rows], at), centre)
+        if not converged.all():
+            theta[~converged], converged[~converged] = self._search(x[~converged], None)
+        return theta, converged
+
+    @cached_property
+    def _is_unimodal(self) -> bool:
+        model = self.model
+        is_guided = bool(model.start or model.bounds)
+        return not is_guided and model.draws is not None and is_unimodal(model.draws, model.blocks)
+
+    def _search(self, x: Array, start: Array | None) -> tuple[Array, Array]:
         return global_maximum(
             self,
             lambda theta, rows: self.log_pdf(x[rows], theta),
@@ -391,17 +415,3 @@ def _without_indexing(exprs: tuple[Any, ...]) -> tuple[tuple[Any, ...], list[Any
 
     plain = tuple(replace(sp.S(expr)) for expr in exprs)
     return plain, list(stand_ins), list(stand_ins.values())
-
-
-def _quantile(kind: str, level: Array, *shape: Array) -> Array:
-    from scipy import special, stats
-
-    if kind == "gamma":
-        return -np.log1p(-level) if np.all(shape[0] == 1) else special.gammaincinv(*shape, level)
-    if kind == "beta prime":
-        return special.betaincinv(*shape, level) / special.betainccinv(*shape[::-1], level)
-    if kind == "finite":
-        points, masses = (np.stack(part, axis=-1) for part in (shape[::2], shape[1::2]))
-        reached = level[..., None] > np.cumsum(masses, axis=-1)[..., :-1]
-        return points[..., 0] + np.sum(reached * np.diff(points, axis=-1), axis=-1)
-    return getattr(stats, kind).ppf(level, *shape)

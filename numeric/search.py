@@ -23,6 +23,8 @@ Value = Callable[[Array, Array], Array]
 POINTS_PER_CYCLE = 6
 LARGEST_SCAN = 10**8
 """Grid points times observations."""
+FREQUENCIES = 32
+"""How many are tried where the whole scan would be too large."""
 CHUNK = 2**21
 
 
@@ -51,6 +53,10 @@ def global_maximum(
         axes, periods = _axes(numeric, trust_start and not np.isnan(hint).all(), cost)
         points = max(prod(map(len, axes.values())), 100)
         step = max(1, CHUNK // max(points * len(periods), 100 * x.shape[1]))
+        # A batch shares one scan, so it pays for a larger one.
+        is_large = points * numeric.size > LARGEST_SCAN / (1 if len(x) > 16 else 10)
+        tone = _lone_frequency(numeric, axes) if is_large else None
+        step = step if tone is None else 1
         found = []
         for first in range(0, len(x), step):
             rows = np.arange(first, min(first + step, len(x)))
@@ -60,8 +66,12 @@ def global_maximum(
                 starts, heights, 1 if numeric.model.has_fixed_hessian else keep, hint[rows]
             )
             if axes:
-                grid, heights = _profile(numeric, jet, x, rows, starts[:, 0], axes, cost)
-                peaks = _best(grid, _peaks(heights, axes), keep, hint[rows])
+                own = (
+                    axes if tone is None else _thinned(numeric, x[first], starts[0, 0], axes, *tone)
+                )
+                grid, heights = _profile(numeric, jet, x, rows, starts[:, 0], own, cost)
+                heights = _peaks(heights, own, tone and tone[0])
+                peaks = _best(grid, heights, keep if tone is None else 4, hint[rows])
                 starts = peaks if periods.any() else np.concatenate([peaks, starts], axis=1)
             if not np.isnan(hint).all():
                 given = np.where(np.isnan(hint[rows]), starts[:, 0], hint[rows])
@@ -239,7 +249,7 @@ def _axes(numeric: Any, is_guided: bool, cost: int) -> tuple[dict[int, Array], A
             loose.append(place)
     work = numeric.size * cost * (1 if _is_least_squares(model) else 50)
     room = LARGEST_SCAN / (prod(map(len, axes.values())) * work)
-    if room < 1:
+    if room < 1 and (loose or _lone_frequency(numeric, axes) is None):
         trouble = "the likelihood has too many local maxima to search"
     if trouble:
         if not is_guided:
@@ -251,10 +261,51 @@ def _axes(numeric: Any, is_guided: bool, cost: int) -> tuple[dict[int, Array], A
     return axes, periods
 
 
+def _lone_frequency(numeric: Any, axes: dict[int, Array]) -> tuple[int, float] | None:
+    """If the scan is of one frequency and its phases, its place and its phase step per sample."""
+    model, ends = numeric.model, np.cumsum(numeric.widths)
+    slopes, _, linear = _structure(model)
+    blocks = {place: model.blocks[np.searchsorted(ends, place + 1)] for place in axes}
+    long = [place for place, axis in axes.items() if len(axis) > 2 * POINTS_PER_CYCLE]
+    if len(long) != 1 or not linear or not set(blocks.values()) <= set(slopes):
+        return None
+    found = slopes[blocks[long[0]]]
+    if not _is_least_squares(model) or len(found) != 1 or found[0].has(*model.blocks):
+        return None
+    slope = numeric.per_draw(found)(np.ones(numeric.dimension))[0]
+    steps = np.diff(np.broadcast_to(slope, numeric.size))
+    return (long[0], steps[0]) if np.allclose(steps, steps[0], rtol=1e-9, atol=0) else None
+
+
+def _thinned(
+    numeric: Any, x: Array, base: Array, axes: dict[int, Array], place: int, step: float
+) -> dict[int, Array]:
+    """`axes` with only the frequencies at which an FFT finds the model's waveform in the data."""
+    from scipy.fft import fft, next_fast_len
+
+    axis, linear = axes[place], _structure(numeric.model)[2]
+    points = np.repeat(base[None], 2, axis=0)
+    points[:, place] = axis[(len(axis) * np.array([0.618, 0.795])).astype(int)]
+    fitted = points[None, :1].copy()
+    project(numeric, linear, x[None], fitted)
+    residual = x - numeric.mean(fitted[0, 0])[:, 0]
+    # The difference of two means is the waveform alone, without the terms that hold no frequency.
+    points[:, numeric.spread(dict.fromkeys(linear, 1), 0) > 0] = 1
+    wave = np.subtract(*numeric.mean(points)[..., 0])
+    length = next_fast_len(2 * POINTS_PER_CYCLE * len(x))
+    spectrum = np.abs(fft(residual * np.conj(wave), length))
+    bins = np.round((axis - points[:, place, None]) * step * length / (2 * np.pi)).astype(int)
+    match = np.maximum(*(spectrum[sign * bins % length].min(axis=0) for sign in (1, -1)))
+    best = np.argsort(-_peaks(match[None], {place: axis})[0])[:FREQUENCIES]
+    return axes | {place: axis[np.sort(best)]}
+
+
 def _period(slopes: Array) -> float:
     """The least common period of sinusoids with these slopes; zero if they have none."""
     gaps = np.diff(np.unique(np.append(slopes, 0)))
     unit = gaps[gaps > 1e-9 * slopes.max()].min(initial=np.inf)
+    if np.isfinite(unit) and abs((count := slopes.max() / unit) - round(count)) < 1e-3:
+        unit = slopes.max() / round(count)  # A gap between large slopes is coarsely rounded.
     for divisor in range(1, 17):
         multiples = slopes * divisor / unit
         if np.allclose(multiples, np.round(multiples), rtol=1e-12, atol=1e-9):
@@ -331,10 +382,15 @@ def _settle(jet: Objective, rows: Array, points: Array, frozen: list[int]) -> Ar
     return jet(flat, owner)[0].reshape(points.shape[:2])
 
 
-def _peaks(heights: Array, axes: dict[int, Array]) -> Array:
-    """The heights of the grid's local maxima, and -inf elsewhere."""
+def _peaks(heights: Array, axes: dict[int, Array], thinned: int | None = None) -> Array:
+    """The heights of the grid's local maxima, and -inf elsewhere.
+
+    Points along a `thinned` axis are not neighbours.
+    """
     from scipy.ndimage import maximum_filter
 
     field = np.where(np.isnan(heights), -np.inf, heights).reshape(-1, *map(len, axes.values()))
-    around = maximum_filter(field, (1,) + (3,) * len(axes), mode="nearest")
+    around = maximum_filter(
+        field, (1, *(1 if place == thinned else 3 for place in axes)), mode="nearest"
+    )
     return np.where(field >= around, field, -np.inf).reshape(heights.shape)

@@ -189,8 +189,10 @@ def test_the_pseudo_true_frequency_is_the_stronger_tones():
     truth = series(sp.exp(sp.I * n / 2) + 1.2 * sp.exp(2.2 * sp.I * n), 1, [], complex=True)
     bound = ps.mcrb(series(TONE, 1, [A, w, p], complex=True), truth)
     assert bound.evaluate({N: 64}).pseudo_true == pytest.approx([1.2, 2.2, 0], abs=0.05)
+    assert bound.evaluate({N: 2000}).pseudo_true == pytest.approx([1.2, 2.2, 0], abs=0.005)
+    chirp = series(A * sp.exp(sp.I * (w * n + d * n**2)), 1, [A, w, d], complex=True)
     with pytest.raises(ps.ConvergenceError, match="bounds="):
-        bound.at({N: 10**5})
+        ps.mcrb(chirp, truth).at({N: 1000})
 
 
 def test_an_ill_conditioned_design():
@@ -252,6 +254,61 @@ def test_bad_values(values, message):
 
 
 def test_a_derivation_gives_up(monkeypatch):
-    monkeypatch.setattr(closed_forms, "MOST_CALLS", 1000)
-    with pytest.raises(ps.DerivationError, match="too large"), closed_forms.bounded("this"):
-        sp.expand((a + b + d + x + z) ** 40)
+    monkeypatch.setattr(closed_forms, "MOST_SECONDS", 0.05)
+    with pytest.raises(ps.DerivationError, match="too large"):
+        closed_forms.bounded("this", lambda: sp.expand((a + b + d + x + z) ** 40))
+
+
+def test_a_sandwich_does_not_depend_on_how_the_sum_is_written():
+    covariate, counts = [-2, -1, 0, 1, 2, 3], [0, 3, 1, 6, 2, 11]
+    reference = Model.iid(
+        stats.Poisson("y", sp.exp(a + b * z)), 6, [a, b], covariates={z: covariate}
+    )
+    ys = sp.symbols("y0:6", integer=True, nonnegative=True)
+    kernel = sum(y * (a + b * c) - sp.exp(a + b * c) for y, c in zip(ys, covariate, strict=True))
+    whole = Model(kernel - sum(sp.loggamma(y + 1) for y in ys), ys, [a, b])
+    np.testing.assert_allclose(ps.fit(whole, counts).cov, ps.fit(reference, counts).cov, rtol=1e-9)
+    # Without the factorials nothing says which normalising term is whose.
+    assert ps.fit(Model(kernel, ys, [a, b]), counts).cov is None
+
+
+def test_complex_data_are_not_integrated_over_the_real_line():
+    u = sp.Symbol("u", complex=True)
+    with pytest.raises(ps.DerivationError, match="complex data"):
+        ps.crb(Model(-(abs(u - a) ** 4), u, a))
+    with pytest.raises(ps.InputError, match="u is complex"):
+        Model(-(abs(u - a) ** 4), u, a, n=3)
+
+
+@pytest.mark.parametrize("family", [stats.Gamma, stats.Laplace])
+def test_the_mcrb_of_a_correct_model_is_its_crb(family):
+    assumed, truth = iid(family("x", a, b), a, b), iid(family("x", d, z), d, z)
+    bound = ps.mcrb(assumed, truth)
+    assert list(bound.pseudo_true) == [d, z]
+    assert all(same(entry, 0) for entry in bound.matrix - ps.crb(truth).matrix)
+
+
+def test_exported_source_keeps_the_conditions():
+    nu, names = sp.Symbol("nu"), {}
+    bound = ps.mcrb(iid(stats.Normal("x", 0, sp.sqrt(a)), a), iid(stats.StudentT("x", nu), nu))
+    exec(bound.numpy_source(), names)
+    np.testing.assert_allclose(names["bound"](2, [3, 6]), [[[np.nan]], [[5.625]]])
+
+
+def test_a_correlation_of_zero():
+    i, j = sp.symbols("i j")
+    cov = sp.FunctionMatrix(N, N, sp.Lambda((i, j), a * b ** abs(i - j)))
+    found = ps.crb(Model.gaussian(0, cov, [a, b])).at({a: 2, b: 0, N: 6})
+    np.testing.assert_allclose(found, np.diag([8 / 6, 1 / 5]), atol=1e-14)
+
+
+@pytest.mark.parametrize("frequency", [0.002, 0.21, 0.497])
+def test_a_coded_tone_on_a_trend_is_found_in_a_long_record(frequency):
+    k, rng, steps = sp.Symbol("k"), np.random.default_rng(1), np.arange(6000)
+    code = rng.choice([-1, 1], 6000)
+    mean = z * A * sp.cos(2 * sp.pi * w * k + p) + d * k
+    model = Model.gaussian(mean, 1, [A, w, p, d], index=k, covariates={z: code})
+    data = code * 0.3 * np.cos(2 * np.pi * frequency * steps + 1) + steps + rng.normal(size=6000)
+    fit = ps.fit(model, data)
+    assert np.all(np.abs(fit.theta - [0.3, frequency, 1, 1]) < 4 * fit.se)
+    assert fit.se[1] < 1e-5
