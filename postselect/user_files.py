@@ -4,6 +4,8 @@ import contextlib
 import runpy
 import sys
 import traceback
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -35,20 +37,31 @@ def load(path: str | Path) -> dict[str, Any]:
             sys.path.remove(folder)
 
 
-def formulas_in(path: str | Path) -> list[Any]:
-    """The Formulas of each model and bound that the file names.
+def formulas_in(path: str | Path, interpretations: Sequence[str] | None = None) -> list[Any]:
+    """The Formulas of each model, bound and problem that the file names.
 
     A model that is in no bound gets its CRB, or its MCRB if the file has a model called `truth`.
+    In a file with a problem, the models are taken to be its parts and get no bound.
     """
     from postselect.information import InformationBound, crb, mcrb
+    from postselect.problem import Problem
+    from postselect.symbolic.interpretations import INTERPRETATIONS
     from postselect.symbolic.models import Model
     from postselect.symbolic.printing import Formulas
 
     names = load(path)
     bounds = [value for value in names.values() if isinstance(value, InformationBound)]
     models = {name: value for name, value in names.items() if isinstance(value, Model)}
+    problems = {value: name for name, value in names.items() if isinstance(value, Problem)}
+    if problems:
+        return [bound.formulas() for bound in bounds] + [
+            replace(formulas, title=f"{name}{label}: {formulas.title}")
+            for problem, name in problems.items()
+            for interpretation in interpretations or INTERPRETATIONS
+            for label, formulas in _per_candidate(problem, interpretation)
+        ]
     if not bounds and not any(model.blocks for model in models.values()):
-        raise InputError(f"{path} names no ps.Model with parameters, and no ps.crb or ps.mcrb")
+        raise InputError(f"{path} names no ps.Model with parameters, ps.crb, ps.mcrb or ps.Problem")
     truth = models.get("truth") if len(models) > 1 else None
     truths = [truth, *(bound.truth for bound in bounds)]
     fitted = [bound.model for bound in bounds]
@@ -62,3 +75,14 @@ def formulas_in(path: str | Path) -> list[Any]:
             if model not in fitted:
                 found.append((mcrb(model, truth) if truth else crb(model)).formulas())
     return found + [bound.formulas() for bound in bounds]
+
+
+def _per_candidate(problem: Any, interpretation: str) -> list[tuple[str, Any]]:
+    """Supports are too many to list, so the one that keeps the first coordinate stands for all."""
+    from postselect.numeric.supports import ByMask
+
+    parts = problem.derive(interpretation)
+    if isinstance(parts, ByMask):
+        mask = [k == 0 for k in range(parts._size)]
+        return [(", with only the first coordinate kept", parts[mask].formulas)]
+    return [("", part.formulas) for part in parts]

@@ -12,7 +12,7 @@ from sympy import stats
 
 import postselect as ps
 from postselect import Model
-from postselect.numeric import expectations as by_quadrature
+from postselect.numeric.expectations import Observations
 from postselect.numeric.models import NumericModel
 from postselect.symbolic.expectations import expectation
 from postselect.user_files import formulas_in, load
@@ -46,7 +46,8 @@ def test_families_against_scipy(variable, reference):
     assert numeric.log_pdf(data, at) == pytest.approx(log_pdf(data).sum(axis=1))
     cube = model.data[1, 0] ** 3
     assert float(expectation(cube, model).subs(a, 0.7)) == pytest.approx(reference.moment(3))
-    assert by_quadrature.expectation(cube, numeric, at)[0] == pytest.approx(reference.moment(3))
+    by_quadrature = Observations(numeric, at).integrate(lambda x, draws: [x**3])[0]
+    assert by_quadrature.item() == pytest.approx(reference.moment(3))
 
 
 def test_gaussian_jet_against_scipy_and_differences():
@@ -152,3 +153,42 @@ def test_a_users_file(tmp_path):
     path.write_text("x = 1\ny = x / 0\n")
     with pytest.raises(ps.InputError, match="line 2: ZeroDivisionError"):
         load(path)
+
+
+@pytest.mark.parametrize(("variable", "reference"), FAMILIES)
+def test_tabulated_quantiles_are_those_of_scipy(variable, reference):
+    levels = np.random.default_rng(0).random((2**13, 3))
+    levels[0] = 2.0**-30, 0.5001, 1 - 1e-5
+    found = NumericModel(Model.iid(variable, 3, a), {}).sample(np.array([0.7]), levels)
+    np.testing.assert_allclose(found, reference.ppf(levels), rtol=1e-9, atol=1e-9)
+
+
+def test_each_covariate_has_its_own_table():
+    rates, levels = [1, 40, 1], np.random.default_rng(0).random((1000, 3))
+    model = NumericModel(Model.iid(stats.Poisson("x", a * z), 3, a, covariates={z: rates}), {})
+    assert np.array_equal(model.sample(np.ones(1), levels), ss.poisson.ppf(levels, rates))
+
+
+@pytest.mark.parametrize("variable", [stats.Gamma("x", a, b), stats.Poisson("x", a)])
+def test_a_large_batch_has_the_estimates_of_small_ones(variable):
+    params = [a, b] if variable.pspace.is_Continuous else [a]
+    model = NumericModel(Model.iid(variable, 4, params), {})
+    data = model.draw(np.full(len(params), 0.8), 400, np.random.default_rng(0))
+    theta, converged = model.maximum_likelihood(data)
+    small = zip(*map(model.maximum_likelihood, np.split(data, 2)), strict=True)
+    expected, flags = map(np.concatenate, small)
+    assert np.array_equal(converged, flags) and converged.mean() > 0.9
+    np.testing.assert_allclose(theta[flags], expected[flags], rtol=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("problem", "count"),
+    [("subspace_detection([[1], [0]], 1)", 2), ("thresholding(3, 1)", 1), ("winner(2)", 2)],
+)
+def test_the_problems_in_a_file(tmp_path, problem, count):
+    path = tmp_path / "problem.py"
+    path.write_text(f"import postselect as ps\nmine = ps.{problem}\n")
+    sections = formulas_in(path, ["selective"])
+    assert len(sections) == count
+    assert all(s.title.startswith("mine") and "selective" in s.title.lower() for s in sections)
+    assert len(formulas_in(path)) == 3 * count

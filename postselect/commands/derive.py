@@ -56,7 +56,7 @@ def _sections(file: Path | None, chosen: tuple[str, ...]) -> list[Any]:
     if file is not None:
         from postselect.user_files import formulas_in
 
-        return formulas_in(file)
+        return formulas_in(file, chosen)
     from postselect.problems.subspace import subspace_detection
     from postselect.symbolic.derivation import assumed_pdfs
 
