@@ -11,9 +11,11 @@ from typing import Any
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from postselect.numeric.arrays import Array
+from postselect.numeric.arrays import Array, is_exact, to_mpmath
 from postselect.numeric.conditional import likelihood_at
 from postselect.numeric.fits import Fit
+from postselect.numeric.frames import orthonormalise
+from postselect.numeric.linalg import solve
 from postselect.numeric.newton import Jet, maximise
 from postselect.numeric.order_risk import OrderBudget
 from postselect.numeric.order_walks import log_ahead, log_behind, under_noise
@@ -34,7 +36,7 @@ MAX_EXACT_COLUMNS = 256
 
 def best_order(z: Array, columns: int, penalty: float) -> Array:
     """Sums run from the last column, so that large early terms take no digits from them."""
-    forgone = np.zeros((len(z), columns + 1))
+    forgone = np.zeros((len(z), columns + 1), dtype=z.dtype)
     np.cumsum(z[:, columns - 1 :: -1] ** 2 - penalty, axis=1, out=forgone[:, columns - 1 :: -1])
     return forgone.argmin(axis=1)
 
@@ -93,11 +95,12 @@ class NestedSpine(Spine):
 
 
 class Order(Reduced):
-    def __init__(
-        self, X: Array, QR: tuple[Array, Array], penalty: float, sigma: float, choice: Any = None
-    ) -> None:
-        super().__init__(len(X), X.shape[1] + 1, sigma, choice)
-        self.X, (self.Q, self.R), self.penalty = X, QR, penalty
+    """`given` holds X, the penalty and σ as the user gave them, for `dps` to start from."""
+
+    def __init__(self, X: Array, penalty: float, sigma: float, given: tuple[Any, ...]) -> None:
+        super().__init__(len(X), X.shape[1] + 1, sigma, None)
+        self.X, self.penalty, self.given = X, penalty, given
+        self.Q, self.R = orthonormalise(X, "X")
         self.columns, self.reduced_size = X.shape[1], self.count
 
     def _rule(self) -> Rule:
@@ -134,11 +137,14 @@ class Order(Reduced):
         )
 
     def estimate(self, x: Array, interpretation: str, effort: Effort) -> Estimate:
-        refuse_digits(effort)
+        if self._is_corrected(interpretation):
+            refuse_digits(effort)
+        if is_exact(x):
+            return self._exact_refit(x, effort.dps)
         z = self._coordinates(x)
         selected = self.reduced.rule.select(z)
         z *= np.arange(self.columns) < selected[:, None]
-        if interpretation != "naive":
+        if self._is_corrected(interpretation):
             for k in np.unique(selected).tolist():
                 rows = selected == k
                 fit = self.reduced.fit(k, np.pad(z[rows], ((0, 0), (0, 1))), interpretation, effort)
@@ -147,7 +153,19 @@ class Order(Reduced):
         def theta(k: int) -> Array:
             return self._coefficients(z[selected == k, :k])
 
-        return self._estimate(selected, z @ (self.sigma * self.Q.T), theta, interpretation)
+        return self._estimate(selected, z @ (self.sigma * self.Q.T), theta, interpretation, None)
+
+    def _exact_refit(self, x: Array, dps: int | None) -> Estimate:
+        X, penalty, sigma = map(to_mpmath, self.given)
+        Q, R = orthonormalise(X, "X")
+        z = x @ Q
+        if self.choice is None:
+            selected = best_order(z / sigma, self.columns, penalty.item())
+        else:
+            selected = np.full(len(x), self.choice)
+        z *= np.arange(self.columns) < selected[:, None]
+        theta = solve(R, z.T).T
+        return self._estimate(selected, z @ Q.T, lambda k: theta[selected == k, :k], "naive", dps)
 
     def risk(self, phi: Array, interpretation: str, effort: Effort) -> Risk:
         return self._total(Risk, phi, interpretation, effort)
@@ -156,16 +174,12 @@ class Order(Reduced):
         return self._total(BiasedBound, phi, interpretation, effort)
 
     def _total(self, kind: type[T], phi: Array, interpretation: str, effort: Effort) -> T:
-        if interpretation == "naive" or self.reduced.rule.jet is None:
+        if not self._is_corrected(interpretation):
             naive = self.bound(phi, "naive", effort)  # Least squares attains it.
             return kind(estimator=INTERPRETATIONS[interpretation], **naive.as_total())
         point, lift = self._place(phi)
         budget = OrderBudget(self.reduced, point, self.penalty)
         return replace(total(kind, self.reduced, point, interpretation, effort, budget), lift=lift)
-
-    def fixed(self, k: int) -> "Order":
-        choice = self.reduced.regions[k].k
-        return Order(self.X, (self.Q, self.R), self.penalty, self.sigma, choice)
 
     def true_candidate(self, phi: Array) -> int:
         point = self._place(phi)[0]

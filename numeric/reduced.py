@@ -1,6 +1,7 @@
 """Problems with white noise that the spine solves in other coordinates, where σ = 1."""
 
 from abc import abstractmethod
+from copy import copy
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -12,7 +13,7 @@ from postselect.numeric.models import NumericModel
 from postselect.numeric.newton import Jet
 from postselect.numeric.quantities import Lift, check_dense
 from postselect.numeric.results import Bound, Estimate, RegionBound
-from postselect.numeric.solver import Effort, Solver
+from postselect.numeric.solver import Effort, Solver, exact_accuracy
 from postselect.numeric.spine import Spine
 from postselect.symbolic import subspace
 from postselect.symbolic.errors import InputError
@@ -21,8 +22,8 @@ from postselect.symbolic.models import Model
 from postselect.symbolic.rules import Rule, always
 
 NO_DIGITS = (
-    "dps is not available for this problem, whose selection probabilities come from quadrature "
-    "in float64; leave dps out"
+    "dps is available only for MSL estimates in this problem, whose selection probabilities come "
+    "from quadrature in float64; leave dps out"
 )
 MAX_SIGNAL = 1e50
 HESSIAN_ENTRIES = 2**19
@@ -38,6 +39,10 @@ class Reduced(Solver):
     def __init__(self, size: int, count: int, sigma: float, choice: int | None) -> None:
         self.size = self.dimension = size
         self.count, self.sigma, self.choice = count, sigma, choice
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The spines hold compiled functions, which do not pickle; they are built again."""
+        return {name: part for name, part in vars(self).items() if not isinstance(part, Spine)}
 
     @abstractmethod
     def _rule(self) -> Rule:
@@ -93,11 +98,17 @@ class Reduced(Solver):
     def draw(self, phi: Array, count: int, rng: np.random.Generator) -> Array:
         return rng.normal(phi, self.sigma, (count, self.size))
 
-    def _estimate(self, selected: Array, phi: Array, theta: Any, interpretation: str) -> Estimate:
-        closed = interpretation == "naive" or self.reduced.rule.jet is None
+    def _is_corrected(self, interpretation: str) -> bool:
+        return interpretation != "naive" and self.reduced.rule.jet is not None
+
+    def _estimate(
+        self, selected: Array, phi: Array, theta: Any, interpretation: str, dps: int | None
+    ) -> Estimate:
+        closed = not self._is_corrected(interpretation)
         method = "closed form" if closed else "Newton's method from MSL, with π_k by quadrature"
         accuracy = "about 1e-14" if closed else "about 1e-8"
-        converged = ~np.isnan(phi[:, 0])
+        accuracy = accuracy if dps is None else exact_accuracy(dps)
+        converged = ~np.isnan(phi[:, 0].astype(float))
         return Estimate(selected, phi, self.per_candidate(theta), converged, method, accuracy)
 
     def probabilities(self, phi: Array, effort: Effort) -> Any:
@@ -118,6 +129,11 @@ class Reduced(Solver):
 
     def derive(self, interpretation: str) -> Any:
         return self.spine.derive(interpretation)
+
+    def fixed(self, k: int) -> "Reduced":
+        twin = copy(self)  # Without the spines; see __getstate__.
+        twin.choice = self.reduced.regions[k].k
+        return twin
 
 
 def blocks(rows: int, parameters: int) -> list[Array]:

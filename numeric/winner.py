@@ -9,9 +9,10 @@ import sympy as sp
 from postselect.numeric import infinite
 from postselect.numeric.arrays import Array
 from postselect.numeric.newton import TOLERANCE, Jet
-from postselect.numeric.quantities import Lift, Probabilities, Quantity
+from postselect.numeric.quantities import Lift, Probabilities, Quantity, check_dense
 from postselect.numeric.reduced import ROUGH_STEP, Reduced, blocks, refuse_digits
 from postselect.numeric.results import BiasedBound, Bound, Estimate, RegionBound, Risk
+from postselect.numeric.sampled_risk import T
 from postselect.numeric.solver import Effort
 from postselect.numeric.winner_gaps import log_win, log_wins, meeting_point, psml_by_gaps
 from postselect.symbolic import subspace
@@ -30,7 +31,7 @@ def _check_size(n: int, limit: int, what: str) -> None:
     if n > limit:
         raise InputError(
             f"n is {n:,}, past the limit of {limit:,} for {what}; select, infer and MSL "
-            "estimates have no such limit"
+            "have no such limit"
         )
 
 
@@ -43,8 +44,8 @@ def _largest(x: Array) -> Array:
 
 
 class Winner(Reduced):
-    def __init__(self, n: int, sigma: float, choice: int | None = None) -> None:
-        super().__init__(n, n, sigma, choice if n > 1 else 0)
+    def __init__(self, n: int, sigma: float) -> None:
+        super().__init__(n, n, sigma, None if n > 1 else 0)
         self.reduced_size = n
 
     def _rule(self) -> Rule:
@@ -67,8 +68,12 @@ class Winner(Reduced):
             lambda core: np.trace(core) * factor**2,
         )
 
+    def _behind(self, values: Array, name: str) -> Array:
+        with np.errstate(over="ignore"):
+            return self._in_units(values - values.max(axis=-1, keepdims=True), name)
+
     def _place(self, phi: Array) -> tuple[Array, Lift]:
-        return self._in_units(phi - phi.max(), "phi"), self._scaled(1)
+        return self._behind(phi, "phi"), self._scaled(1)
 
     def _lift_region(self, bound: Bound, k: int, phi: Array) -> RegionBound:
         if self._is_corrected(bound.interpretation):
@@ -81,15 +86,12 @@ class Winner(Reduced):
         lift = replace(self._scaled(1), vector=lambda core: core * self.sigma + phi.max())
         return replace(bound.models[k], lift=lift, information_lift=self._scaled(-1))
 
-    def _is_corrected(self, interpretation: str) -> bool:
-        return interpretation != "naive" and self.choice is None
-
     def estimate(self, x: Array, interpretation: str, effort: Effort) -> Estimate:
-        refuse_digits(effort)
         selected, phi = self.select(x), x.copy()
         if self._is_corrected(interpretation):
+            refuse_digits(effort)
             _check_size(self.size, MAX_JOINT, "MSNL and PSML")
-            z = self._coordinates(x - x.max(axis=1, keepdims=True))
+            z = self._behind(x, "x")
             # All winners are alike, so each row is solved with its own put last.
             order = np.argsort(z, axis=1)
             z = np.take_along_axis(z, order, 1)
@@ -97,7 +99,9 @@ class Winner(Reduced):
             for rows in blocks(len(z), self.size):
                 shift[rows[:, None], order[rows]] = self._psml(z[rows], effort) - z[rows]
             phi += self.sigma * shift
-        return self._estimate(selected, phi, lambda k: phi[selected == k], interpretation)
+        return self._estimate(
+            selected, phi, lambda k: phi[selected == k], interpretation, effort.dps
+        )
 
     def _psml(self, z: Array, effort: Effort) -> Array:
         """For sorted rows; NaN where no maximum was reached, as in a tie."""
@@ -121,23 +125,31 @@ class Winner(Reduced):
         _check_size(self.size, MAX_BOUND if self.choice is None else MAX_JOINT, "bounds")
         return super().bound(phi, interpretation, effort)
 
-    def _unselected(self, phi: Array) -> dict[str, Any]:
+    def _unselected(self, kind: type[T], interpretation: str) -> T:
         """The only estimate with a finite MSE is x itself, whoever wins."""
-        return self.fixed(0).bound(phi, "naive", Effort()).as_total()
+
+        def matrix(variance: Array) -> Array:
+            check_dense(self.size)
+            return variance * np.eye(self.size)
+
+        return kind(
+            parts={"matrix": Quantity(self.sigma**2), "bias": Quantity(np.zeros(self.size))},
+            lift=Lift(matrix=matrix, trace=lambda variance: variance * self.size),
+            estimator=INTERPRETATIONS[interpretation],
+            method="closed form",
+            accuracy="exact",
+        )
 
     def risk(self, phi: Array, interpretation: str, effort: Effort) -> Risk:
-        return Risk(estimator=INTERPRETATIONS[interpretation], **self._unselected(phi))
+        return self._unselected(Risk, interpretation)
 
     def biased_bound(self, phi: Array, interpretation: str, effort: Effort) -> BiasedBound:
-        return BiasedBound(estimator=INTERPRETATIONS[interpretation], **self._unselected(phi))
+        return self._unselected(BiasedBound, interpretation)
 
     def infinite_mse(self, phi: Array, interpretation: str) -> str:
         if self._is_corrected(interpretation):
             return infinite.OUTER_EDGE
         return ""
-
-    def fixed(self, k: int) -> "Winner":
-        return Winner(self.size, self.sigma, self.reduced.regions[k].k)
 
     def true_candidate(self, phi: Array) -> int:
         """Every candidate holds the truth; this is the one that ought to win."""

@@ -1,5 +1,8 @@
 """Order selection, against references, direct integrals and plain simulation."""
 
+import pickle
+from fractions import Fraction
+
 import mpmath
 import numpy as np
 import pytest
@@ -289,3 +292,22 @@ def test_long_data_need_no_square_matrix():
 def test_bad_input(call, message):
     with pytest.raises(ps.InputError, match=message):
         call()
+
+
+def test_msl_gives_the_digits_that_are_asked_for():
+    """The line through (0, 1), (1/3, 2), (1, 6) is 5/7 + 36 t/7, by the normal equations."""
+    design = [[1, t, t * t] for t in (0, Fraction(1, 3), 1)]
+    problem = ps.order_selection(design, 2, Fraction(1, 2))
+    estimate = problem.estimate([[1, 2, 6], [0, 0, 0]], "msl", dps=40)
+    assert estimate.selected.tolist() == [2, 0] and estimate.accuracy == "40 digits"
+    with mpmath.workdps(50):
+        assert max(abs(7 * estimate.theta[2][0] - [5, 36])) < 1e-39
+        assert max(abs(7 * estimate.phi[0] - [5, 17, 41])) < 1e-39
+        assert abs(problem.fixed(1).estimate([1, 2, 6], "psml", dps=40).theta[0] - 3) < 1e-39
+    with pytest.raises(ps.InputError, match="only for MSL"):
+        problem.estimate([1, 2, 6], "psml", dps=40)
+
+
+def test_a_used_problem_can_be_sent_to_another_process():
+    expected = PROBLEM.estimate(PHI, "psml").phi
+    assert_allclose(pickle.loads(pickle.dumps(PROBLEM)).estimate(PHI, "psml").phi, expected)

@@ -1,5 +1,7 @@
 """The largest of n means, against references, closed forms and plain simulation."""
 
+from fractions import Fraction
+
 import mpmath
 import numpy as np
 import pytest
@@ -186,3 +188,22 @@ def test_a_hundred_means():
 def test_bad_input(call, message):
     with pytest.raises(ps.InputError, match=message):
         call()
+
+
+def test_msl_keeps_the_digits_of_x():
+    estimate = ps.winner(2).estimate([1, 1 + Fraction(1, 10**30)], "msl", dps=40)
+    assert estimate.selected == 1
+    assert float(estimate.theta[1] - 1) == pytest.approx(1e-30, rel=1e-12, abs=0)
+    with pytest.raises(ps.InputError, match="only for MSL"):
+        PROBLEM.estimate(PHI, "psml", dps=40)
+
+
+def test_the_risk_of_msl_needs_no_matrix():
+    risk = ps.winner(10**5, 2).risk(np.arange(10**5), "msl")
+    assert risk.trace == 4e5 and not risk.bias.any()
+    assert_allclose(PROBLEM.biased_bound(PHI, "msl").matrix, SIGMA**2 * np.eye(5))
+
+
+def test_a_lead_that_overflows_is_refused():
+    with pytest.raises(ps.InputError, match="check its units"):
+        ps.winner(2).estimate([1e308, -1e308], "psml")

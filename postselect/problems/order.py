@@ -4,7 +4,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from postselect.numeric.arrays import as_array, noise_level, positive_number
-from postselect.numeric.frames import orthonormalise
 from postselect.numeric.order import Order
 from postselect.problem import Problem
 from postselect.symbolic.errors import InputError
@@ -28,8 +27,10 @@ def order_selection(X: ArrayLike, penalty: str | float, sigma: float = 1.0) -> P
         raise InputError(f"X must be an N × M matrix with 1 ≤ M ≤ N, but has shape {matrix.shape}")
     matrix.flags.writeable = False
     size, columns = matrix.shape
-    cost, sigma = _cost(penalty, size), noise_level(sigma)
-    solver = Order(matrix, orthonormalise(matrix, "X"), cost, sigma)
+    cost = _cost(penalty, size)
+    given = np.array(X).reshape(matrix.shape), cost if isinstance(penalty, str) else penalty, sigma
+    sigma = noise_level(sigma)
+    solver = Order(matrix, cost, sigma, given)
     settings = {"N": size, "M": columns, "penalty": cost, "sigma": sigma}
     return Problem.from_solver(solver, "order_selection", {"X": matrix, **settings})
 
