@@ -4,15 +4,17 @@ Inside, σ = 1 and δ = φ/σ. The normalized interpretation does not factorise;
 """
 
 from collections.abc import Callable
+from decimal import Decimal
 from fractions import Fraction
 from functools import cached_property, lru_cache
+from numbers import Rational
 from typing import Any
 
-import mpmath
 import numpy as np
 
 from postselect.numeric import bounds, product_formulas, radial
-from postselect.numeric.arrays import Array, exp, is_exact, to_mpmath
+from postselect.numeric.arrays import MAX_DIGITS, Array, exp, is_exact, to_mpmath, working_digits
+from postselect.numeric.bounds import PARTS
 from postselect.numeric.product_coupled import Coupled
 from postselect.numeric.quantities import Lift, Quantity, check_dense
 from postselect.numeric.results import BiasedBound, Bound, Estimate, RegionBound, Risk
@@ -26,7 +28,6 @@ BELOW, ABOVE = 39.0, 14.0
 """A mean this far below the threshold is never kept, and this far above is left as it is."""
 MAX_THRESHOLD_IN_BULK = 30
 """Just past a high threshold, each PSML estimate needs mpmath."""
-PARTS = ("pseudo_true", "A", "B", "mcrb")
 
 
 def kept_parts(gamma: Any, delta: Array, interpretation: str, dps: int | None) -> list[Array]:
@@ -292,6 +293,7 @@ def _dense(core: Array) -> Array:
 
 def _square(number: Any) -> Any:
     """Without rounding, so that `dps` starts from the threshold's own digits."""
-    if isinstance(number, mpmath.mpf):
-        return mpmath.fmul(number, number, exact=True)
-    return Fraction(number) ** 2
+    if isinstance(number, Rational | float | Decimal):
+        return Fraction(number) ** 2
+    with working_digits(MAX_DIGITS):  # Enough for any dps, if it is π or √2.
+        return to_mpmath(number).item() ** 2

@@ -6,6 +6,7 @@ from itertools import product
 import mpmath
 import numpy as np
 import pytest
+import sympy as sp
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
@@ -204,3 +205,13 @@ def test_sweep():
 def test_bad_input(arguments):
     with pytest.raises(ps.InputError):
         ps.thresholding(*arguments)
+
+
+@pytest.mark.parametrize("threshold", [mpmath.pi, sp.pi.evalf(50)])
+def test_an_irrational_threshold_keeps_its_digits(threshold):
+    problem = ps.thresholding(1, threshold)
+    with mpmath.workdps(50):
+        expected = 2 * mpmath.ncdf(-mpmath.pi)
+        assert abs(problem.probabilities([0], dps=40).inclusion[0] / expected - 1) < 1e-39
+    rounded = ps.thresholding(1, np.pi).bound([3], "selective").trace
+    assert problem.bound([3], "selective").trace == pytest.approx(rounded, rel=1e-12)
