@@ -15,12 +15,12 @@ from postselect.numeric import bounds, clouds
 from postselect.numeric.arrays import Array
 from postselect.numeric.clouds import SCRAMBLINGS
 from postselect.numeric.lasso_orthant import uniforms
-from postselect.numeric.lasso_selection import Faces, distinct, times
+from postselect.numeric.lasso_selection import DEPENDENT, Faces, distinct, times
 from postselect.numeric.linalg import sandwich
 from postselect.numeric.quantities import Lift, Quantity
 from postselect.numeric.results import BiasedBound, Bound, RegionBound
 from postselect.numeric.solver import SAMPLED, Effort
-from postselect.numeric.supports import SupportProbabilities, matching
+from postselect.numeric.supports import Signs, SupportProbabilities, matching
 from postselect.symbolic.errors import ConvergenceError, InputError
 from postselect.symbolic.interpretations import INTERPRETATIONS
 
@@ -46,6 +46,10 @@ def _limit(lasso: "Lasso", most: int, what: str) -> None:
 
 def _pooled(replicas: Any) -> Quantity:
     return Quantity(np.mean(replicas, axis=0), replicas)
+
+
+def _in_each_scrambling(patterns: Array) -> tuple[Array, Array]:
+    return patterns.repeat(SCRAMBLINGS, axis=0), np.tile(np.arange(SCRAMBLINGS), len(patterns))
 
 
 class Truth:
@@ -88,6 +92,29 @@ class Truth:
             points = self.points[scrambling[faces.rows], :, : mean.shape[1]]
             yield faces, orthants, scale, points, (mean, *orthants.law(mean, points))
 
+    def _log_chances(self, patterns: Array) -> Array:
+        """Of each row of signs, in one scrambling after another."""
+        logs = np.concatenate([self.lasso.log_quiet(s, self.z, self.points) for s in patterns])
+        for faces, *_, law in self._laws(*_in_each_scrambling(patterns)):
+            logs[faces.rows] += law[1]
+        return logs
+
+    def _log_rare(self, key: Any) -> float:
+        """For a support that was never drawn, or whose probability underflows."""
+        active = np.flatnonzero(key)
+        if np.linalg.matrix_rank(self.selection.unit[:, active], DEPENDENT) < len(active):
+            return -np.inf
+        choices = [(s,) if isinstance(key, Signs) or not s else (-1, 1) for s in map(int, key)]
+        if isinstance(key, Signs) or len(active) <= MAX_LISTED:
+            logs = self._log_chances(np.array(list(product(*choices)), dtype=np.int8))
+            logs = np.logaddexp.reduce(logs.reshape(-1, SCRAMBLINGS))
+            if np.isfinite(logs).all() and np.ptp(logs) < 1:
+                return float(np.logaddexp.reduce(logs) - np.log(SCRAMBLINGS))
+        raise ConvergenceError(
+            "this support is too unlikely at phi for the samples to give its log probability; "
+            "raise samples=, or ask for one choice of signs with .log.signed[signs]"
+        )
+
     @cached_property
     def patterns(self) -> tuple[Array, Array, Array]:
         """Signs, scramblings and weights."""
@@ -105,13 +132,8 @@ class Truth:
         for faces in self.selection.faces(every):
             mean = self.lasso.shrunk(faces, self.z) / self.lasso.orthants(faces)[1]
             near[faces.rows] = (mean > LAST_EDGE).all(axis=1)
-        logs = np.concatenate([self.lasso.log_quiet(s, self.z, self.points) for s in every[near]])
-        signs, scrambling = (
-            every[near].repeat(SCRAMBLINGS, axis=0),
-            np.arange(len(logs)) % SCRAMBLINGS,
-        )
-        for faces, *_, law in self._laws(signs, scrambling):
-            logs[faces.rows] += law[1]
+        signs, scrambling = _in_each_scrambling(every[near])
+        logs = self._log_chances(every[near])
         weights = np.exp(logs)
         weights /= np.bincount(scrambling, weights)[scrambling]
         kept = (logs.reshape(-1, SCRAMBLINGS).min(axis=1) > -700).repeat(SCRAMBLINGS)
@@ -127,7 +149,7 @@ class Truth:
             return _pooled(np.bincount(scrambling, weights * rows, SCRAMBLINGS))
 
         def log(key: Any) -> float:
-            return float(np.log(value[key])) if value[key] else -np.inf
+            return float(np.log(value[key])) if value[key] > 1e-290 else self._log_rare(key)
 
         value = by_support(lambda key: chance(matching(signs, key)).value)
         inclusion = _pooled(np.transpose([chance(column != 0).replicas for column in signs.T]))
@@ -181,7 +203,7 @@ class Truth:
         # Each scrambling's shares, to first order, as some may not have seen the support at all.
         mass, mean = shares.sum(axis=0), shares.mean(axis=1, keepdims=True)
         shares = (mean + shares - mean * mass / mass.mean()) / mass.mean()
-        every = patterns.repeat(SCRAMBLINGS, axis=0), np.arange(shares.size) % SCRAMBLINGS
+        every = _in_each_scrambling(patterns)
         theta, A, B, mcrb = (
             np.concatenate(part).reshape(*shares.shape, *part[0].shape[1:])
             for part in list(zip(*self._parts(*every, interpretation), strict=True))[1:]

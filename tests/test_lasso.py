@@ -232,3 +232,24 @@ def test_what_is_out_of_reach_is_refused():
 def test_bad_input(arguments):
     with pytest.raises(ps.InputError):
         ps.lasso(*arguments)
+
+
+@pytest.mark.parametrize("size", [3, 7])
+def test_the_log_probability_of_a_rare_support_is_finite(size):
+    """With orthonormal columns, coordinate i is dropped when |y_i| ≤ penalty."""
+    phi = np.r_[60, 0.5, -9, np.zeros(size - 3)]
+    logs = ps.lasso(np.eye(size), 2, SIGMA).probabilities(phi).log
+    up, down = norm.logsf((2 - phi) / SIGMA), norm.logsf((2 + phi) / SIGMA)
+    near, far = (norm.logcdf((edge - np.abs(phi)) / SIGMA) for edge in (2, -2))
+    dropped, mask = near + np.log1p(-np.exp(far - near)), np.isin(range(size), (1, 2))
+    assert logs[0 * mask] == pytest.approx(dropped.sum(), abs=1e-6)
+    assert logs[mask] == pytest.approx(
+        np.where(mask, np.logaddexp(up, down), dropped).sum(), abs=1e-3
+    )
+    assert logs.signed[1 * mask] == pytest.approx(np.where(mask, up, dropped).sum(), abs=1e-3)
+
+
+def test_a_log_probability_out_of_reach_raises_unless_the_support_is_impossible():
+    assert ps.lasso(X.T, 2).probabilities(Y[:3]).log[[1] * 4 + [0] * 4] == -np.inf
+    with pytest.raises(ps.ConvergenceError, match="signed"):
+        ps.lasso(np.eye(7), 5).probabilities(np.zeros(7)).log[[1] * 7]
