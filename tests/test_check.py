@@ -268,6 +268,8 @@ def test_what_quadrature_or_summation_could_miss_is_not_refuted(lhs, rhs):
 
 def test_towers_do_not_hang():
     assert ps.check(exp(exp(exp(x))) * exp(1), exp(exp(exp(x)) + 1))
+    assert ps.check(Sum(3**k, (k, 0, 10**12)), 1).verdict == "undecided"
+    assert not ps.check(a ** (10**10) + a ** (-(10**10)), sp.Max(a, 1 / a) ** 10**10, at={a: 3})
 
 
 def test_expectations_by_moment_rules():

@@ -14,13 +14,13 @@ from sympy.core.function import AppliedUndef
 
 from postselect.checking import compare, faint, proof
 from postselect.checking.compare import Outcome
-from postselect.checking.deadline import within
 from postselect.checking.limits import Undefined, Unsettled
 from postselect.checking.noise import inexact, restart_noise
 from postselect.checking.points import Points, Values, fits, spelled_out
 from postselect.checking.result import Check, show
 from postselect.checking.statement import Statement, digits_spanned, exact, read, side, worked_out
 from postselect.numeric.arrays import positive_number, whole_number, working_digits
+from postselect.symbolic.deadline import within
 from postselect.symbolic.errors import InputError, PostselectError
 from postselect.symbolic.special import LogFunction
 from postselect.symbolic.trees import holds, is_matrix, mapped
@@ -123,7 +123,7 @@ class Search:
             why = ", or ".join(self.skipped) or "none meets the assumptions"
             self.so_far = Check("undecided", f"no test point gives both sides a value: {why}")
             # Only numbers show that SymPy's integrals and infinite sums converge.
-            if statement.is_costly or not self.skipped.total():
+            if statement.is_costly or not self.skipped.total() or _is_vast(statement):
                 return self.so_far
         else:
             self.so_far = self._agreement(points)
@@ -295,6 +295,13 @@ class Search:
                     samples.append((other, *compare.sides(statement, other)))
             difference = proof.slip(samples) if samples else ""
         return dataclasses.replace(self.so_far, difference=difference)
+
+
+def _is_vast(statement: Statement) -> bool:
+    """Whether an exact value may have more digits than can be written out."""
+    ends = [each.limits for each in statement.of_kind(sp.Sum | sp.Product)]
+    calls = [each.args for each in statement.of_kind(sp.Function | sp.Pow)]
+    return any(abs(n) > 10**6 for n in sp.Tuple(*ends, *calls).atoms(sp.Rational))
 
 
 def _fixed_sizes(matrix: Any) -> list[Any]:

@@ -13,8 +13,10 @@ from postselect.checking.points import Values, as_point, spelled_out
 from postselect.checking.statement import Statement
 from postselect.checking.values import value
 from postselect.numeric.arrays import to_mpmath
+from postselect.symbolic.special import LogFunction
 from postselect.symbolic.trees import is_matrix
 
+_CONTINUOUS = (sp.exp, sp.sin, sp.cos, sp.erf, sp.erfc, sp.Abs, LogFunction)
 GUARD = 15
 DEEP = 1000
 """Digits of the evaluation that confirms a refutation, or looks for a very small slip."""
@@ -223,7 +225,11 @@ def _confirm(statement: Statement, values: Values, digits: int, first: Reading, 
     if statement.is_costly or not any(signs):
         return
     k = next(k for k, sign in enumerate(signs) if sign)
-    for extra in [*range(16), 4 * digits]:
+    calls, powers = statement.of_kind(sp.Function), statement.of_kind(sp.Pow | sp.MatPow)
+    is_continuous = all(isinstance(f, _CONTINUOUS) for f in calls) and all(
+        power.exp.is_integer or power.base.is_positive for power in powers
+    )
+    for extra in [*range(0 if is_continuous else 16), 4 * digits]:
         gap = read(statement, values, digits + extra).gaps[k]
         if not _trend(first.gaps[k], gap, 0, digits):
             raise Unsettled("the value sits on a jump")

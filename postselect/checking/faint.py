@@ -12,6 +12,7 @@ from typing import Any
 
 import sympy as sp
 from mpmath import mp
+from sympy.functions.combinatorial.factorials import CombinatorialFunction
 
 from postselect.checking.compare import compare
 from postselect.checking.limits import Undefined, Unsettled
@@ -30,6 +31,7 @@ _REMAINDERS: dict[Any, Callable[..., Any]] = {
     sp.exp: abs,
     **dict.fromkeys((sp.sin, sp.cos, sp.tan, sp.sinh, sp.cosh, sp.atan), lambda x: abs(x) ** 2),
 }
+_WRITTEN_OUT = (sp.Pow, sp.gamma, CombinatorialFunction)
 
 
 def depth(statement: Statement, values: Values, digits: int) -> int:
@@ -49,7 +51,14 @@ def exact_gap(statement: Statement, values: Values, digits: int) -> Statement | 
     """lhs − rhs against zero at one point, with what the sides share cancelled exactly."""
     if statement.of_kind(sp.MatrixExpr | sp.MatrixBase):
         return None
-    sides = statement.lhs, statement.rhs
+    sides, point = (statement.lhs, statement.rhs), as_point(values)
+    # SymPy would write these out in full, in one step that nothing could interrupt.
+    for node in _parts(sp.Tuple(*sides), point):
+        if (
+            isinstance(node, _WRITTEN_OUT)
+            and 10**5 < abs(mp.mag(inexact(value(node, point)))) < mp.inf
+        ):
+            return None
     lhs, rhs = closed = [side.xreplace(spelled_out(values)).doit() for side in sides]
     # SymPy's sums and integrals are not taken on trust.
     pairs = zip(sides, closed, strict=True)
