@@ -174,11 +174,15 @@ def solve(left: Any, right: Any, strict: bool = False) -> Any:
 
 def checked_solve(left: Any, right: Any) -> Any:
     """Two more right-hand sides, which cost little, grow if `left` is nearly singular."""
-    n, size = left.shape[-1], np.abs(left)
-    probes = size.max(-1, keepdims=True) * np.cos(np.arange(2.0 * n) ** 2).reshape(n, 2)
-    solution = solve(left, blocks([[right, probes]]))
-    suspect = np.abs(solution[..., -2:]).max(axis=(-2, -1)) > 1e7
-    if suspect.any():
+    n = left.shape[-1]
+    rows = (np.abs(left).reshape(-1, n) @ np.ones(n)).reshape(left.shape[:-1])
+    probes = np.stack([rows * np.cos(np.arange(k, k + n) ** 2.0) for k in (1, n + 1)], axis=-1)
+    if right.shape[-1] > 4 * n:
+        solution, grown = solve(left, right), solve(left, probes)
+    else:
+        solution, grown = np.split(solve(left, blocks([[right, probes]])), [-2], axis=-1)
+    if (is_large := np.abs(grown) > 1e7).any():
+        suspect = is_large.any(axis=(-2, -1))
         left = np.broadcast_to(left, (*suspect.shape, n, n))[suspect]
         # The condition number under the best scaling of rows and columns.
         growth = np.nan_to_num(np.abs(np.linalg.inv(left)) @ np.abs(left))
@@ -187,7 +191,7 @@ def checked_solve(left: Any, right: Any) -> Any:
                 f"a matrix to invert is singular or nearly so (condition number {condition:.0e}), "
                 "so float64 would keep under six digits; use lambdify with dps="
             )
-    return solution[..., :-2]
+    return solution
 
 
 def matrix_power(value: Any, exponent: Any) -> Any:

@@ -151,7 +151,7 @@ def _expanded(expr: Any) -> Any:
         value = expr.args[0]
         halves = (value, conjugate(value)) if expr.func is sp.re else (value, -conjugate(value))
         return _expanded(sp.Add(*halves) / (2 if expr.func is sp.re else 2 * sp.I))
-    if not children(expr) or isinstance(expr, (sp.Product, *OPAQUE)):
+    if not children(expr) or isinstance(expr, (sp.Product, sp.hyper, sp.meijerg, *OPAQUE)):
         return expr
     return _multiplied_out([canonical(mapped(_expanded, expr))])
 

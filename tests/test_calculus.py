@@ -220,3 +220,9 @@ def test_simplify_assumes_nothing_undeclared():
     assert not same(x.adjoint(), x.T)
     assert not same(C * K, K * C)
     assert not same(ps.projector("Q", N, annihilates=H, complex=True).T * H, sp.ZeroMatrix(N, M))
+
+
+@pytest.mark.filterwarnings("error")
+def test_simplify_leaves_a_hypergeometric_function_whole():
+    value = sp.hyper([1], [2], sigma)
+    assert ps.simplify(sigma * (value + 1) - sigma) == sigma * value
