@@ -161,6 +161,7 @@ def test_false_statements_are_refuted_again_at_their_counterexample(statement):
 def test_proof_and_agreement_are_told_apart():
     assert ps.check((x + y) ** 2, x**2 + 2 * x * y + y**2).verdict == "proved"
     assert ps.check(hat * hat, hat).verdict == "proved"
+    assert ps.check(Abs(x) ** 2, x**2).reason == "x taken as real"
     result = ps.check(sp.Determinant(eye + H * G.T), sp.Determinant(sp.Identity(M) + G.T * H))
     assert result.verdict == "agrees" and result.points >= 10 and result.digits >= 50
 

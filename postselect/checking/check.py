@@ -134,7 +134,8 @@ class Search:
         if not method:
             return self.so_far
         confirmed = f"confirmed at {_count(len(self.passed))}" if self.passed else "not evaluated"
-        return Check("proved", "", method, f"exact; {confirmed}", points=len(self.passed))
+        reading = "; ".join(_reading(points))
+        return Check("proved", reading, method, f"exact; {confirmed}", points=len(self.passed))
 
     def if_possible(self, attempt: Callable[[], Any]) -> Any:
         """None if it takes long, or raises one of SymPy's many errors for having no method."""
@@ -259,8 +260,7 @@ class Search:
         notes = [f"points were left out where {why}"] * bool(why)
         if all(outcome.why for outcome in self.passed):
             notes.append(self.passed[0].why)
-        if real := points.taken_as_real():
-            notes.append(f"{', '.join(map(str, real))} taken as real")
+        notes += _reading(points)
         method = "seeded test points" if points.open else "numerical evaluation"
         return Check("agrees", "; ".join(notes), method, accuracy, points=count, digits=digits)
 
@@ -310,6 +310,11 @@ def _fixed_sizes(matrix: Any) -> list[Any]:
 
 def _is_scalar(symbol: Any) -> bool:
     return type(symbol) is sp.Symbol
+
+
+def _reading(points: Points) -> list[str]:
+    real = points.taken_as_real()
+    return [f"{', '.join(map(str, real))} taken as real"] * bool(real)
 
 
 def _count(points: int) -> str:
