@@ -22,6 +22,7 @@ from postselect.numeric.lasso_selection import Faces, Selection, distinct, times
 from postselect.numeric.linalg import solve
 from postselect.numeric.quantities import Quantity
 from postselect.numeric.radial import Radial
+from postselect.numeric.reduced import negligible
 from postselect.numeric.results import BiasedBound, Bound, Estimate, Risk
 from postselect.numeric.solver import SAMPLED, Effort, Solver, exact_accuracy
 from postselect.numeric.supports import BySignedMask, Signs, SupportProbabilities, as_mask, matching
@@ -243,7 +244,7 @@ class Lasso(Solver):
                 "use fixed(mask) with the true one"
             )
         unit = self.selection.basis @ self.selection.unit
-        shares, rounding = np.linalg.lstsq(unit, phi)[0], 1e-10 * np.linalg.norm(phi)
+        shares, rounding = np.linalg.lstsq(unit, phi)[0], negligible(phi, self.sigma)
         if np.linalg.norm(phi - unit @ shares) > rounding:
             raise InputError("phi is not a combination of the columns of X, so there is no oracle")
         return np.abs(shares) > rounding

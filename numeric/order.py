@@ -20,7 +20,7 @@ from postselect.numeric.newton import Jet, maximise
 from postselect.numeric.order_risk import OrderBudget
 from postselect.numeric.order_walks import log_ahead, log_behind, under_noise
 from postselect.numeric.quantities import Lift
-from postselect.numeric.reduced import ROUGH_STEP, Reduced, blocks, refuse_digits
+from postselect.numeric.reduced import ROUGH_STEP, Reduced, blocks, negligible, refuse_digits
 from postselect.numeric.regions import Probability, corrected
 from postselect.numeric.results import BiasedBound, Bound, Estimate, RegionBound, Risk
 from postselect.numeric.sampled_risk import T, total
@@ -183,7 +183,7 @@ class Order(Reduced):
 
     def true_candidate(self, phi: Array) -> int:
         point = self._place(phi)[0]
-        needed = np.abs(point) > 1e-10 * np.linalg.norm(point)
+        needed = np.abs(point) > negligible(point, 1)
         if needed[-1]:
             raise InputError(
                 "phi lies outside the columns of X, so no order is true and there is no oracle; "

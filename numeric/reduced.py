@@ -26,6 +26,7 @@ NO_DIGITS = (
     "from quadrature in float64; leave dps out"
 )
 MAX_SIGNAL = 1e50
+MANY_CANDIDATES = 24
 HESSIAN_ENTRIES = 2**19
 ROUGH_STEP = 1e-4
 """Newton's last step inside a simulation. It is still taken, which leaves about its square."""
@@ -39,6 +40,8 @@ class Reduced(Solver):
     def __init__(self, size: int, count: int, sigma: float, choice: int | None) -> None:
         self.size = self.dimension = size
         self.count, self.sigma, self.choice = count, sigma, choice
+        # Estimates are then as slow as sampled ones, and get smaller blocks and fewer trials.
+        self.is_sampled = count > MANY_CANDIDATES
 
     def __getstate__(self) -> dict[str, Any]:
         """The spines hold compiled functions, which do not pickle; they are built again."""
@@ -140,6 +143,12 @@ def blocks(rows: int, parameters: int) -> list[Array]:
     """Row numbers, in groups whose Hessians fit in memory."""
     step = max(1, HESSIAN_ENTRIES // max(parameters, 1) ** 2)
     return np.split(np.arange(rows), range(step, rows, step)) if rows else []
+
+
+def negligible(phi: Array, sigma: float) -> float:
+    """The size of a part of φ that is taken for rounding. One that shows above the noise is not."""
+    length = np.linalg.norm(phi)
+    return float(np.clip(sigma / 100, 1e-14 * length, 1e-10 * length))
 
 
 def refuse_digits(effort: Effort) -> None:

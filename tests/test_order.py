@@ -311,3 +311,10 @@ def test_msl_gives_the_digits_that_are_asked_for():
 def test_a_used_problem_can_be_sent_to_another_process():
     expected = PROBLEM.estimate(PHI, "psml").phi
     assert_allclose(pickle.loads(pickle.dumps(PROBLEM)).estimate(PHI, "psml").phi, expected)
+
+
+def test_the_oracle_sees_a_drift_beside_a_huge_offset():
+    design = np.vander(np.linspace(-1, 1, 9), 3, increasing=True)
+    phi = design @ [1e10, 0.1, 0]
+    assert ps.order_selection(design, 2, 0.01).oracle(phi).select(phi) == 2
+    assert ps.lasso(design, 2, 0.01).oracle(phi).select(phi).tolist() == [True, True, False]

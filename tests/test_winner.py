@@ -207,3 +207,7 @@ def test_the_risk_of_msl_needs_no_matrix():
 def test_a_lead_that_overflows_is_refused():
     with pytest.raises(ps.InputError, match="check its units"):
         ps.winner(2).estimate([1e308, -1e308], "psml")
+
+
+def test_many_means_take_fewer_trials_for_their_quantiles():
+    assert "1,024 trials" in ps.winner(25).risk(np.arange(25), "psml").accuracy
