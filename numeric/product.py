@@ -20,6 +20,7 @@ from postselect.numeric.quantities import Lift, Quantity, check_dense
 from postselect.numeric.results import BiasedBound, Bound, Estimate, RegionBound, Risk
 from postselect.numeric.shrinkage import MARGIN, Table
 from postselect.numeric.solver import Effort, Solver, exact_accuracy
+from postselect.numeric.spine import Spine
 from postselect.numeric.supports import ByMask, SupportProbabilities, as_mask
 from postselect.symbolic.errors import DerivationError, InputError
 from postselect.symbolic.interpretations import INTERPRETATIONS
@@ -86,7 +87,11 @@ class Product(Solver):
         self.threshold, self.sigma = threshold, sigma
         self.always = np.ones(size, dtype=bool) if always is None and not threshold else always
         self.gamma = _square(threshold)
-        self.line = radial.reduced_spine(1, 1, self.gamma)
+
+    @property
+    def line(self) -> Spine:
+        """One coordinate's spine. It is shared and not held, so that the problem pickles."""
+        return radial.reduced_spine(1, 1, self.gamma)
 
     @cached_property
     def count(self) -> int:  # type: ignore[override]

@@ -1,5 +1,6 @@
 """Thresholding, against closed forms, sums over all supports, and simulation."""
 
+import pickle
 from fractions import Fraction
 from itertools import product
 
@@ -215,3 +216,8 @@ def test_an_irrational_threshold_keeps_its_digits(threshold):
         assert abs(problem.probabilities([0], dps=40).inclusion[0] / expected - 1) < 1e-39
     rounded = ps.thresholding(1, np.pi).bound([3], "selective").trace
     assert problem.bound([3], "selective").trace == pytest.approx(rounded, rel=1e-12)
+
+
+def test_a_used_problem_can_be_sent_to_another_process():
+    expected = PROBLEM.estimate(PHI, "psml").phi
+    assert_allclose(pickle.loads(pickle.dumps(PROBLEM)).estimate(PHI, "psml").phi, expected)
