@@ -74,7 +74,9 @@ class Conditioning:
     def conventional(self) -> Evaluation | None:
         """The MCRB (6), where one candidate is always selected and that saves sampling."""
         spine = self.spine
-        possible = np.flatnonzero(self.log_p.value > -np.inf) if spine.rule.is_exact else []
+        if not spine.rule.is_exact:
+            return None
+        possible = np.flatnonzero(self.log_p.value > -np.inf)
         if len(possible) != 1 or self.is_exact(possible[0]):
             return None
         model, truth = spine.regions[possible[0]].model, spine.truth

@@ -27,7 +27,7 @@ def _jet_of(expr: sp.Expr, model: Model) -> list[Any]:
 
 @lru_cache(maxsize=1024)
 def _jacobian_of(phi: sp.MatrixExpr, model: Model) -> sp.MatrixExpr:
-    return jacobian(phi, model.params)
+    return jacobian(phi, model.params, complex=False)
 
 
 def square(matrices: Array, vectors: Array) -> Array:

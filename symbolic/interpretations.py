@@ -67,7 +67,8 @@ class Jet(NamedTuple):
 
     @classmethod
     def of(cls, expr: sp.Expr, params: Any) -> "Jet":
-        return cls(expr, gradient(expr, params), hessian(expr, params))
+        # A model's parameters are real, even where a formula conjugates them.
+        return cls(expr, *(of(expr, params, complex=False) for of in (gradient, hessian)))
 
     @classmethod
     def placeholder(cls, name: str, size: Any) -> "Jet":
@@ -114,7 +115,7 @@ def affine_score_moments(model: Model, mu: sp.MatrixExpr, Sigma: sp.MatrixExpr) 
     """The moment rule for a score that is affine in x, where x has mean μ and covariance Σ."""
     if not model.blocks:
         return ScoreMoments(model.score, model.hessian, model.hessian)
-    slope = jacobian(model.score, model.data)
+    slope = jacobian(model.score, model.data, complex=False)
     at_mean = {model.data: mu}
     return ScoreMoments(
         model.score.xreplace(at_mean), slope * Sigma * slope.T, model.hessian.xreplace(at_mean)

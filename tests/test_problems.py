@@ -8,7 +8,7 @@ from scipy import integrate, optimize, stats
 from sympy.stats import Exponential, Laplace
 
 import postselect as ps
-from postselect.special import NormalLogCdf
+from postselect.special import Ncx2LogCdf, Ncx2LogSf, NormalLogCdf
 
 PAIRS = [("msl", "naive"), ("msnl", "normalized"), ("psml", "selective")]
 H = np.array([[1, 0.3], [1, 1], [0.5, 2], [-1, 3]])
@@ -221,3 +221,19 @@ def test_a_rare_region_with_two_lobes():
     best = grid[np.argmax([-((x - g) ** 2) / 2 / SIGMA**2 - np.log(normaliser(g)) for g in grid])]
     found = problem.estimate([x], "msnl", samples=2**16)
     assert abs(found.phi - best) < 4.5 * found.phi_se + 1e-3 < 0.05
+
+
+def test_a_conjugate_in_the_rule_or_the_map_leaves_real_parameters_real():
+    theta = sp.MatrixSymbol("theta", 3, 1)
+    signal = ps.Model.gaussian(theta, SIGMA**2, theta)
+    noise = ps.Candidate(ps.Model.gaussian(sp.zeros(3, 1), SIGMA**2, []), sp.zeros(3, 1))
+
+    def log_probability(k, model):
+        nc = sp.Trace(sp.Adjoint(model.mean) * model.mean) / SIGMA**2
+        return (Ncx2LogSf if k else Ncx2LogCdf)(GAMMA, 3, nc)
+
+    rule = ps.Rule(lambda x: np.sum(x**2, axis=1) > GAMMA * SIGMA**2, log_probability)
+    problem = ps.Problem([noise, ps.Candidate(signal, theta.conjugate())], rule=rule, truth=signal)
+    exact, phi = ps.subspace_detection(np.zeros((3, 0)), GAMMA, SIGMA), PHI[:3]
+    assert_allclose(problem.bound(phi, "selective").matrix, exact.bound(phi, "selective").matrix)
+    assert_allclose(problem.estimate(2 * phi, "psml").phi, exact.estimate(2 * phi, "psml").phi)
