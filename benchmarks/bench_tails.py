@@ -4,7 +4,7 @@ import numpy as np
 from scipy.stats import ncx2
 from timing import Row, best_time
 
-from postselect.numeric.tails import ncx2_logsf
+from postselect.numeric.tails.checked import ncx2_logsf
 
 POINTS = 200_000
 

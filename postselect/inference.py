@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from postselect.numeric import lines, targets
 from postselect.numeric.arrays import Array, as_array, positive_number
-from postselect.numeric.inference import Inference, Targets, summarise
-from postselect.numeric.stated_targets import stated_targets
+from postselect.numeric.inference import lines, targets
+from postselect.numeric.inference.intervals import Inference, Targets, summarise
+from postselect.numeric.inference.stated_targets import stated_targets
 from postselect.symbolic.errors import InputError
 
 

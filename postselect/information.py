@@ -8,23 +8,23 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from postselect.numeric import sandwich
 from postselect.numeric.arrays import Array
-from postselect.numeric.bridge import lambdify, numpy_source
-from postselect.numeric.expectations import QuadratureError
-from postselect.numeric.information import Evaluation, evaluate
-from postselect.numeric.models import NumericModel, floats
-from postselect.numeric.values import read_values
-from postselect.symbolic.closed_forms import bounded, leading_term, tidy, without_oscillation
+from postselect.numeric.bridge.functions import lambdify, numpy_source
+from postselect.numeric.models import sandwich
+from postselect.numeric.models.expectations import QuadratureError
+from postselect.numeric.models.information import Evaluation, evaluate
+from postselect.numeric.models.model import NumericModel, floats
+from postselect.numeric.models.values import read_values
 from postselect.symbolic.errors import DerivationError, InputError
-from postselect.symbolic.expectations import InfiniteMoment
-from postselect.symbolic.gaussian_information import information
-from postselect.symbolic.information import UNNORMALISED, Information, Unidentified
-from postselect.symbolic.models import Model
-from postselect.symbolic.parameters import named_symbols
+from postselect.symbolic.matrices.structure import is_complex
+from postselect.symbolic.matrices.trees import as_expression, as_square, replaced
+from postselect.symbolic.models.closed_forms import bounded, leading_term, tidy, without_oscillation
+from postselect.symbolic.models.expectations import InfiniteMoment
+from postselect.symbolic.models.gaussian_information import information
+from postselect.symbolic.models.information import UNNORMALISED, Information, Unidentified
+from postselect.symbolic.models.model import Model
+from postselect.symbolic.models.parameters import named_symbols
 from postselect.symbolic.printing import Formulas
-from postselect.symbolic.structure import is_complex
-from postselect.symbolic.trees import as_expression, as_square, replaced
 
 
 def crb(model: Model, of: Any = None) -> "InformationBound":

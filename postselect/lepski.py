@@ -8,7 +8,7 @@ import numpy as np
 
 from postselect.lepski_results import Benchmark, Selection, Smoothed, TargetRisk
 from postselect.numeric.arrays import Array, as_array, positive_number, whole_number
-from postselect.numeric.lepski import Norm, first_passing, simulate_errors
+from postselect.numeric.structures.lepski import Norm, first_passing, simulate_errors
 from postselect.symbolic.errors import InputError
 
 if TYPE_CHECKING:
@@ -141,7 +141,7 @@ def problem(cov: Any, thresholds: Any, constant: float = 4.0) -> "Problem":
     Its estimates, risks and bounds are about φ = E[T]. For T_j as an estimate of θ, see `risk`.
     """
     # The rule itself needs no SymPy, so these wait until a Problem is asked for.
-    from postselect.numeric.lepski_spine import LepskiSpine
+    from postselect.numeric.structures.lepski_spine import LepskiSpine
     from postselect.problem import Problem
 
     cov = _covariance(cov, "cov")

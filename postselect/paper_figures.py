@@ -12,7 +12,7 @@ from postselect.numeric.arrays import Array
 from postselect.numeric.progress import mapped
 from postselect.problems.subspace import subspace_detection
 from postselect.sweeps import measure
-from postselect.symbolic.interpretations import ESTIMATORS
+from postselect.symbolic.selection.interpretations import ESTIMATORS
 
 THRESHOLDS = 73
 SIMULATE_EVERY = 6

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from postselect.sweeps import Sweep
-from postselect.symbolic.interpretations import ESTIMATORS
+from postselect.symbolic.selection.interpretations import ESTIMATORS
 
 # Okabe and Ito's colours, which readers with any colour vision can tell apart.
 COLOURS = {"msl": "#0072B2", "msnl": "#009E73", "psml": "#D55E00"}

@@ -7,17 +7,22 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from postselect.numeric import clouds
 from postselect.numeric.arrays import Array, as_array, whole_number, working_digits
 from postselect.numeric.quantities import Lift, Quantity, check_dense
-from postselect.numeric.results import BiasedBound, Bound, Estimate, Risk
-from postselect.numeric.simulation import MAX_TRIALS, Simulation, Trials
-from postselect.numeric.solver import Effort, InfiniteMSE, Solver
+from postselect.numeric.selection import clouds
+from postselect.numeric.selection.results import BiasedBound, Bound, Estimate, Risk
+from postselect.numeric.selection.simulation import MAX_TRIALS, Simulation, Trials
+from postselect.numeric.selection.solver import Effort, InfiniteMSE, Solver
 from postselect.statement import checked_spine
 from postselect.symbolic.errors import ConvergenceError, InputError
-from postselect.symbolic.interpretations import ESTIMATORS, INTERPRETATIONS, Candidate, choose
-from postselect.symbolic.models import Model
-from postselect.symbolic.rules import Rule
+from postselect.symbolic.models.model import Model
+from postselect.symbolic.selection.interpretations import (
+    ESTIMATORS,
+    INTERPRETATIONS,
+    Candidate,
+    choose,
+)
+from postselect.symbolic.selection.rules import Rule
 
 T = TypeVar("T", Risk, BiasedBound)
 

@@ -1,6 +1,6 @@
 """Log probabilities as SymPy functions."""
 
-import postselect.numeric.special  # noqa: F401 (it gives the functions their `evalf`)
+import postselect.numeric.tails.special  # noqa: F401 (it gives the functions their `evalf`)
 from postselect.symbolic.special import (
     LogAddExp,
     LogSubExp,

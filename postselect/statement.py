@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from postselect.numeric.arrays import Array
-from postselect.numeric.solver import Effort
-from postselect.numeric.spine import Spine
+from postselect.numeric.selection.solver import Effort
+from postselect.numeric.selection.spine import Spine
 from postselect.symbolic.errors import InputError
-from postselect.symbolic.interpretations import Candidate
-from postselect.symbolic.models import Model
-from postselect.symbolic.rules import Rule, always
+from postselect.symbolic.models.model import Model
+from postselect.symbolic.selection.interpretations import Candidate
+from postselect.symbolic.selection.rules import Rule, always
 
 DRAWS = 4096
 

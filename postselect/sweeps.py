@@ -12,7 +12,7 @@ from postselect.numeric.progress import mapped
 from postselect.numeric.report import Report
 from postselect.problem import Problem
 from postselect.symbolic.errors import InputError
-from postselect.symbolic.interpretations import ESTIMATORS, choose
+from postselect.symbolic.selection.interpretations import ESTIMATORS, choose
 
 
 @dataclass(frozen=True, repr=False, eq=False)

@@ -1,6 +1,6 @@
 """Log probabilities that stay finite and accurate where the probabilities underflow."""
 
-from postselect.numeric.tails import (
+from postselect.numeric.tails.checked import (
     ncx2_logcdf,
     ncx2_loginterval,
     ncx2_logpdf,

@@ -9,10 +9,10 @@ from sympy.printing.precedence import PRECEDENCE
 from sympy.printing.pretty.pretty_symbology import greek_unicode
 from sympy.printing.str import StrPrinter
 
-from postselect.symbolic.algebra import joined
-from postselect.symbolic.indices import is_delta
-from postselect.symbolic.normal import canonical, conjugate
-from postselect.symbolic.trees import (
+from postselect.symbolic.matrices.algebra import joined
+from postselect.symbolic.matrices.indices import is_delta
+from postselect.symbolic.matrices.normal import canonical, conjugate
+from postselect.symbolic.matrices.trees import (
     Explicit,
     free,
     is_matrix,

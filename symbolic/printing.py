@@ -6,7 +6,16 @@ from typing import Any
 
 import sympy as sp
 
-from postselect.symbolic.normal import canonical
+from postselect.symbolic.matrices.normal import canonical
+from postselect.symbolic.matrices.trees import (
+    Explicit,
+    as_expression,
+    children,
+    free,
+    is_matrix,
+    nodes,
+    replaced,
+)
 from postselect.symbolic.printers import (
     GREEK,
     Latex,
@@ -15,15 +24,6 @@ from postselect.symbolic.printers import (
     signed_parts,
     signed_terms,
     width,
-)
-from postselect.symbolic.trees import (
-    Explicit,
-    as_expression,
-    children,
-    free,
-    is_matrix,
-    nodes,
-    replaced,
 )
 
 __all__ = ["Formulas", "escape", "latex", "latex_document", "text"]

@@ -67,7 +67,7 @@ class LogFunction(sp.Function):
 
     is_real = True
 
-    # `postselect.numeric.special` fills this in. SymPy's own lambdify looks for the same name.
+    # `numeric.tails.special` fills this in. SymPy's own lambdify looks for the same name.
     _imp_: Callable[..., Any]
 
     def antilog(self) -> sp.Expr:

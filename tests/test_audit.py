@@ -12,8 +12,8 @@ from postselect.audit import detection
 from postselect.audit.cases import GENERAL
 from postselect.audit.unbiasedness import laplace_median, locally_unbiased, uniform_midrange
 from postselect.cli import main
+from postselect.symbolic.matrices.trees import children, is_matrix, raw, with_children
 from postselect.symbolic.special import LogFunction
-from postselect.symbolic.trees import children, is_matrix, raw, with_children
 
 ROOT = Path(__file__).parent.parent
 REFUTED = {

@@ -7,10 +7,10 @@ import sympy as sp
 from sympy import Abs, Identity, Sum, Trace, conjugate, det, exp, log
 
 import postselect as ps
-from postselect.symbolic.calculus import derivative
+from postselect.symbolic.matrices.calculus import derivative
+from postselect.symbolic.matrices.structure import real_matrix
 from postselect.symbolic.printing import text
 from postselect.symbolic.special import LogAddExp, Ncx2LogSf
-from postselect.symbolic.structure import real_matrix
 
 N, M, r = sp.symbols("N M r", integer=True, positive=True)
 i, k = sp.symbols("i k", integer=True)

@@ -10,7 +10,7 @@ from sympy.matrices.expressions.applyfunc import ElementwiseApplyFunction
 from sympy.matrices.expressions.matexpr import MatrixElement
 
 import postselect as ps
-from postselect.symbolic.structure import real_matrix
+from postselect.symbolic.matrices.structure import real_matrix
 
 N, M = sp.symbols("N M", integer=True, positive=True)
 SIZES = {N: 3, M: 2}

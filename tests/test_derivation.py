@@ -7,8 +7,8 @@ from numpy.testing import assert_allclose
 from scipy.stats import multivariate_normal, ncx2
 
 import postselect as ps
-from postselect.symbolic import subspace as s
-from postselect.symbolic.interpretations import PSI
+from postselect.symbolic.selection import subspace as s
+from postselect.symbolic.selection.interpretations import PSI
 
 RNG = np.random.default_rng(8)
 H, SIGMA, GAMMA = RNG.normal(size=(5, 2)), 0.8, 4.0

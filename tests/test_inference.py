@@ -6,9 +6,9 @@ import sympy as sp
 from scipy import stats
 
 import postselect as ps
-from postselect.numeric import line_search
-from postselect.numeric.offsets import Offsets
-from postselect.numeric.truncated import limits_and_p_value
+from postselect.numeric.inference import line_search
+from postselect.numeric.inference.offsets import Offsets
+from postselect.numeric.inference.truncated import limits_and_p_value
 
 # Computed with mpmath from the definitions, independently of this package: 95%, σ = 1.
 CUT = 1.959963984540054

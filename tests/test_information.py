@@ -10,8 +10,8 @@ from sympy import stats
 
 import postselect as ps
 from postselect import Model
-from postselect.symbolic import closed_forms
-from postselect.symbolic.parameters import named_symbols
+from postselect.symbolic.models import closed_forms
+from postselect.symbolic.models.parameters import named_symbols
 
 A, w, p, s, v, mu, a, b, d, nu, x, z = sp.symbols("A w p sigma v mu a b d nu x z")
 N, M, n, j = sp.symbols("N M n j", integer=True)

@@ -12,7 +12,7 @@ from scipy.special import erfcx
 from scipy.stats import norm
 
 import postselect as ps
-from postselect.numeric import lasso_totals
+from postselect.numeric.structures import lasso_totals
 
 X = np.array(
     [

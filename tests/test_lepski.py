@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy import integrate, sparse, stats
 
 import postselect as ps
-from postselect.numeric.lepski_floor import least_log_probability
+from postselect.numeric.structures.lepski_floor import least_log_probability
 
 
 def literal(T, s, constant=4, norm=abs):

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from sklearn.linear_model import Lasso
 
 import postselect as ps
-from postselect.numeric import lines
+from postselect.numeric.inference import lines
 
 seeds = st.integers(0, 2**32)
 

@@ -12,10 +12,10 @@ from sympy import stats
 
 import postselect as ps
 from postselect import Model
-from postselect.numeric.expectations import Observations
-from postselect.numeric.models import NumericModel
-from postselect.symbolic.expectations import expectation
-from postselect.user_files import formulas_in, load
+from postselect.files.scripts import formulas_in, load
+from postselect.numeric.models.expectations import Observations
+from postselect.numeric.models.model import NumericModel
+from postselect.symbolic.models.expectations import expectation
 
 a, b, v, w, p, x, z = sp.symbols("a b v w p x z")
 N, M, n = sp.symbols("N M n", integer=True)

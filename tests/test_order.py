@@ -13,8 +13,8 @@ from numpy.testing import assert_allclose
 from scipy import integrate, optimize, stats
 
 import postselect as ps
-from postselect.numeric.order_panels import far_walk
-from postselect.numeric.order_walks import log_behind, under_noise
+from postselect.numeric.structures.order_panels import far_walk
+from postselect.numeric.structures.order_walks import log_behind, under_noise
 
 PAIRS = [("msl", "naive"), ("msnl", "normalized"), ("psml", "selective")]
 SIGMA = 0.7

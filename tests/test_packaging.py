@@ -34,7 +34,7 @@ def test_a_wheel_runs_outside_the_checkout(tmp_path):
     subprocess.run([sys.executable, "-m", "build", "--no-isolation", source], check=True)
     zipfile.ZipFile(next(source.glob("dist/*.whl"))).extractall(site)
     code = (
-        "import postselect as ps, postselect.numeric.spine as spine; print(spine.__file__);"
+        "import postselect as ps, postselect.numeric.arrays as arrays; print(arrays.__file__);"
         "[getattr(ps, name) for name in ps.__all__]; ps.winner(2).bound([0, 1], 'naive')"
     )
     env = {**os.environ, "PYTHONPATH": str(site)}

@@ -10,7 +10,7 @@ from scipy.stats import chi
 from test_problems import BOX, EXACT, PHI, SIGMA, H
 
 import postselect as ps
-from postselect.numeric.infinite import has_heavy_tail
+from postselect.numeric.selection.infinite import has_heavy_tail
 
 
 def same(first, second):

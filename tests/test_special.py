@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 import sympy as sp
 
-from postselect.numeric.special import IMPLEMENTATIONS
+from postselect.numeric.tails.special import IMPLEMENTATIONS
 from postselect.symbolic.errors import DerivationError
 from postselect.symbolic.special import (
     LogAddExp,

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.stats import chi2, ncx2
 
 import postselect as ps
-from postselect.numeric.solver import Effort
+from postselect.numeric.selection.solver import Effort
 
 PAIRS = [("msl", "naive"), ("msnl", "normalized"), ("psml", "selective")]
 RNG = np.random.default_rng(5)

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.io import savemat
 
-from postselect.tables import read_table
+from postselect.files.tables import read_table
 
 VALUES = [[1.5, -2], [1250.25, 0.003], [7, 8.5]]
 
@@ -165,7 +165,7 @@ def test_long_files_follow_the_same_rules(tmp_path_factory, marks, top, row, odd
         rows[i][-1] = cell
     path = tmp_path_factory.mktemp("table") / "a.txt"
     path.write_text(top.replace("|", marks[0]) + "\n".join(map(marks[0].join, rows)), "utf-8")
-    with patch("postselect.tables._plain_table", return_value=None):
+    with patch("postselect.files.tables._plain_table", return_value=None):
         cell_by_cell = outcome(path, options)
     assert outcome(path, options) == cell_by_cell
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from postselect.numeric import tails
+from postselect.numeric.tails import checked as tails
 from postselect.symbolic.errors import InputError
 
 NCX2 = (tails.ncx2_logcdf, tails.ncx2_logsf, tails.ncx2_logpdf)

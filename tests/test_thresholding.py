@@ -14,8 +14,8 @@ from numpy.testing import assert_allclose
 from scipy.stats import norm
 
 import postselect as ps
-from postselect.numeric import product_coupled
-from postselect.symbolic.interpretations import ESTIMATORS
+from postselect.numeric.structures import product_coupled
+from postselect.symbolic.selection.interpretations import ESTIMATORS
 
 C, SIGMA = 1.4, 1.7
 PHI = np.array([0.9, -4.0, 0.0, 2.5])

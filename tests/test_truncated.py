@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from postselect.numeric import line_search, offsets
-from postselect.numeric.offsets import Offsets
-from postselect.numeric.truncated import limits_and_p_value
+from postselect.numeric.inference import line_search, offsets
+from postselect.numeric.inference.offsets import Offsets
+from postselect.numeric.inference.truncated import limits_and_p_value
 
 seeds = st.integers(0, 2**32)
 

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 from scipy import special
 
 import postselect as ps
-from postselect.numeric.winner_gaps import log_win, psml_by_gaps
+from postselect.numeric.structures.winner_gaps import log_win, psml_by_gaps
 
 SIGMA = 0.7
 PHI = np.array([0.1, 1.0, 0.5, 1.2, -0.4])

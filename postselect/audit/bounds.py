@@ -28,11 +28,11 @@ from postselect.audit.unbiasedness import (
 )
 from postselect.checking.claims import Claim
 from postselect.numeric.arrays import Array
-from postselect.symbolic.calculus import gradient as exact_gradient
-from postselect.symbolic.expectations import expectation
-from postselect.symbolic.models import Model
+from postselect.symbolic.matrices.calculus import gradient as exact_gradient
+from postselect.symbolic.models.expectations import expectation
+from postselect.symbolic.models.model import Model
 
-INFORMATION = "symbolic.interpretations.information"
+INFORMATION = "symbolic.selection.interpretations.information"
 
 
 def own_score(r: Region, theta: Array) -> Function:

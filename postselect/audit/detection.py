@@ -13,16 +13,16 @@ from postselect.audit import cases
 from postselect.audit.bench import INTERPRETATIONS, NAIVE, NORMALIZED, SELECTIVE, Bench, outer
 from postselect.audit.cases import DETECTION, defined, per_region, tried
 from postselect.checking.claims import Claim
-from postselect.numeric.bridge import lambdify
+from postselect.numeric.bridge.functions import lambdify
 from postselect.problems.subspace import subspace_detection
-from postselect.symbolic import subspace
-from postselect.symbolic.calculus import hessian
-from postselect.symbolic.expectations import expectation
-from postselect.symbolic.simplify import simplify
+from postselect.symbolic.matrices.calculus import hessian
+from postselect.symbolic.matrices.simplify import simplify
+from postselect.symbolic.matrices.structure import positive_definite, projector
+from postselect.symbolic.matrices.trees import replaced
+from postselect.symbolic.models.expectations import expectation
+from postselect.symbolic.selection import subspace
+from postselect.symbolic.selection.subspace import H, M, N, gamma, phi, sigma
 from postselect.symbolic.special import Ncx2LogCdf
-from postselect.symbolic.structure import positive_definite, projector
-from postselect.symbolic.subspace import H, M, N, gamma, phi, sigma
-from postselect.symbolic.trees import replaced
 
 x = sp.MatrixSymbol("x", N, 1)
 theta, mu, Sigma = subspace.theta, sp.MatrixSymbol("mu", N, 1), positive_definite("Sigma", N)
@@ -149,7 +149,7 @@ def combined(b: Bench) -> tuple[Any, Any]:
 
 CLAIMS = [
     defined(80, "x = φ + w, with white Gaussian noise", "subspace_detection"),
-    defined(81, "the two hypotheses", "symbolic.subspace.models"),
+    defined(81, "the two hypotheses", "symbolic.selection.subspace.models"),
     printed(
         82, "the GLRT compares xᵀP⊥x/σ² with γ",
         ("twice the log likelihood ratio", sp.Trace(x.T * (I - H * LEAST_SQUARES) * x) / sigma**2,
@@ -204,7 +204,7 @@ CLAIMS = [
         asides=solves(NAIVE, "pseudo_true"),
     ),
     defined(
-        94, "μ⁽ᵏ⁾ = E[x | Ψ = k]", "symbolic.interpretations.conditional_moments",
+        94, "μ⁽ᵏ⁾ = E[x | Ψ = k]", "symbolic.selection.interpretations.conditional_moments",
         asides=by_quadrature(
             "its closed form is φ + σ²∇log p_k",
             moment("conditional_mean"), per_region(lambda b, k, g: b.given(k, lambda x: x)),
@@ -243,7 +243,7 @@ CLAIMS = [
         asides=[claim for name in INTERPRETATIONS for claim in solves(name, "mcrb")],
     ),
     defined(
-        104, "Σ⁽ᵏ⁾ = Cov[x | Ψ = k]", "symbolic.interpretations.conditional_moments",
+        104, "Σ⁽ᵏ⁾ = Cov[x | Ψ = k]", "symbolic.selection.interpretations.conditional_moments",
         asides=by_quadrature(
             "its closed form is σ²I + σ⁴∇²log p_k",
             moment("conditional_covariance"),

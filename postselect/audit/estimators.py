@@ -101,7 +101,7 @@ CLAIMS = [
         per_region(lambda b, k, r: others(b, k, b.stacked(k, r.theta))),
         note="The minimiser need not be unique, or attained: only the value (33) is used.",
     ),
-    defined(33, "the least π_k", "numeric.minima.Floors"),
+    defined(33, "the least π_k", "numeric.selection.minima.Floors"),
     tried(
         34, "at those minima, α = α_k = π_k + Σ min π_l",
         per_region(lambda b, k, r: alpha_k(b, k, b.own(b.estimate(NORMALIZED, k), k))),

@@ -8,9 +8,9 @@ from postselect.audit.bench import NAIVE, NORMALIZED, SELECTIVE, Bench, Region, 
 from postselect.audit.cases import GIVEN_K, ONE_CANDIDATE, defined, per_region, tried
 from postselect.audit.unbiasedness import ONE_TRUE_PDF, local_mcrb, unbiased_at_one_pdf
 from postselect.numeric.arrays import Array
-from postselect.symbolic.interpretations import PSI, assumed_pdf
+from postselect.symbolic.selection.interpretations import PSI, assumed_pdf
 
-PDF = "symbolic.interpretations.assumed_pdf"
+PDF = "symbolic.selection.interpretations.assumed_pdf"
 BOUND = "information.InformationBound"
 
 

@@ -9,7 +9,7 @@ from postselect.audit.cases import tried
 from postselect.checking.claims import Claim
 from postselect.numeric.arrays import Array
 from postselect.problems.subspace import subspace_detection
-from postselect.symbolic.interpretations import ESTIMATORS
+from postselect.symbolic.selection.interpretations import ESTIMATORS
 
 H = np.array([[1.0, 0.0], [1.0, 1.0], [0.0, 1.0], [1.0, -1.0]])
 ALONG, ACROSS = H @ [0.5, -1.0], np.array([1.0, -1.0, 1.0, 0.0]) / np.sqrt(3)

@@ -22,8 +22,8 @@ from postselect.checking.statement import Statement, digits_spanned, exact, read
 from postselect.numeric.arrays import positive_number, whole_number, working_digits
 from postselect.symbolic.deadline import within
 from postselect.symbolic.errors import InputError, PostselectError
+from postselect.symbolic.matrices.trees import holds, is_matrix, mapped
 from postselect.symbolic.special import LogFunction
-from postselect.symbolic.trees import holds, is_matrix, mapped
 
 DIGITS, QUADRATURE_DIGITS = 50, 22
 _FEWEST_POINTS, _MOST_LATE, _LARGEST_MATRIX = 3, 3, 64

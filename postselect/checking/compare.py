@@ -13,8 +13,8 @@ from postselect.checking.points import Values, as_point, spelled_out
 from postselect.checking.statement import Statement
 from postselect.checking.values import value
 from postselect.numeric.arrays import to_mpmath
+from postselect.symbolic.matrices.trees import is_matrix
 from postselect.symbolic.special import LogFunction
-from postselect.symbolic.trees import is_matrix
 
 _CONTINUOUS = (sp.exp, sp.sin, sp.cos, sp.erf, sp.erfc, sp.Abs, LogFunction)
 GUARD = 15

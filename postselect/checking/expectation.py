@@ -14,12 +14,12 @@ from postselect.checking.points import Points, Values
 from postselect.checking.result import Check, show
 from postselect.checking.statement import Statement, exact, worked_out
 from postselect.numeric.arrays import Array
-from postselect.numeric.models import NumericModel
-from postselect.symbolic.draws import INDEX, VALUE
+from postselect.numeric.models.model import NumericModel
 from postselect.symbolic.errors import DerivationError, InputError
-from postselect.symbolic.expectations import draws_of, expectation
-from postselect.symbolic.models import Model
-from postselect.symbolic.trees import as_expression, free, is_matrix, nodes, replaced
+from postselect.symbolic.matrices.trees import as_expression, free, is_matrix, nodes, replaced
+from postselect.symbolic.models.draws import INDEX, VALUE
+from postselect.symbolic.models.expectations import draws_of, expectation
+from postselect.symbolic.models.model import Model
 
 if TYPE_CHECKING:
     from postselect.checking.check import Search

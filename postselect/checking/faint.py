@@ -20,7 +20,7 @@ from postselect.checking.noise import inexact
 from postselect.checking.points import Values, as_point, spelled_out
 from postselect.checking.statement import Statement
 from postselect.checking.values import Point, value
-from postselect.symbolic.trees import children, free, is_matrix, nested
+from postselect.symbolic.matrices.trees import children, free, is_matrix, nested
 
 # The share of a function's value by which it misses its limit, or its first Taylor term.
 _REMAINDERS: dict[Any, Callable[..., Any]] = {

@@ -11,7 +11,7 @@ import sympy as sp
 from mpmath import mp
 
 from postselect.checking.limits import Undefined, Unsettled
-from postselect.symbolic.trees import free, holds, is_matrix, nodes
+from postselect.symbolic.matrices.trees import free, holds, is_matrix, nodes
 
 _HIGHEST_DEGREE = 6
 

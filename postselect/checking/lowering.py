@@ -6,8 +6,8 @@ from typing import Any
 
 import sympy as sp
 
-from postselect.numeric.bridge import lambdify
-from postselect.symbolic.trees import free, is_matrix, mapped, nodes, raw
+from postselect.numeric.bridge.functions import lambdify
+from postselect.symbolic.matrices.trees import free, is_matrix, mapped, nodes, raw
 
 
 @lru_cache(maxsize=1024)

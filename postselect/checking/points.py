@@ -17,8 +17,8 @@ from postselect.checking.limits import Undefined, Unsettled
 from postselect.checking.noise import inexact
 from postselect.checking.statement import Statement, is_plain
 from postselect.checking.values import Point, from_sympy, value
-from postselect.symbolic import structure
-from postselect.symbolic.trees import free, is_matrix
+from postselect.symbolic.matrices import structure
+from postselect.symbolic.matrices.trees import free, is_matrix
 
 Values = dict[Any, Any]
 """Exact SymPy values, by symbol."""

@@ -11,8 +11,8 @@ from mpmath import mp
 from postselect.checking.noise import inexact
 from postselect.checking.statement import Statement
 from postselect.numeric.arrays import to_mpmath
-from postselect.symbolic.simplify import simplify
-from postselect.symbolic.trees import children, holds, is_matrix
+from postselect.symbolic.matrices.simplify import simplify
+from postselect.symbolic.matrices.trees import children, holds, is_matrix
 
 _SHORT = 60
 """SymPy's general methods are tried on expressions of at most this many operations."""

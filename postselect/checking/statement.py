@@ -12,10 +12,10 @@ import mpmath
 import numpy as np
 import sympy as sp
 
-from postselect.symbolic import calculus
 from postselect.symbolic.errors import InputError
-from postselect.symbolic.structure import Projector
-from postselect.symbolic.trees import as_expression, free, holds, is_matrix, mapped, nodes
+from postselect.symbolic.matrices import calculus
+from postselect.symbolic.matrices.structure import Projector
+from postselect.symbolic.matrices.trees import as_expression, free, holds, is_matrix, mapped, nodes
 
 RELATIONS = {
     "==": "==", "=": "==", "!=": "!=", "≠": "!=", "<": "<", ">": ">", "<=": "<=", ">=": ">=",

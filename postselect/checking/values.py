@@ -25,8 +25,8 @@ from postselect.checking.limits import Undefined, Unsettled
 from postselect.checking.lowering import hoisted, is_inverse, lowered
 from postselect.checking.noise import MOST_BITS, inexact, moderate, real, shaken, uncertain, whole
 from postselect.numeric.arrays import to_mpmath
-from postselect.numeric.special import IMPLEMENTATIONS
-from postselect.symbolic.trees import children, free, holds, is_matrix, nested
+from postselect.numeric.tails.special import IMPLEMENTATIONS
+from postselect.symbolic.matrices.trees import children, free, holds, is_matrix, nested
 
 Point = dict[Any, Any]
 """Fractions and mpmath numbers for Symbols, arrays for matrices, functions for IndexedBases."""

@@ -5,9 +5,7 @@ from typing import Any
 
 import click
 
-from postselect.file_options import deliver, file_options, output_options, table_text
-from postselect.output import to_json
-from postselect.problem_options import (
+from postselect.commands.problem_options import (
     ESTIMATOR,
     TAKES,
     build,
@@ -16,6 +14,8 @@ from postselect.problem_options import (
     problem_options,
     refuse_foreign,
 )
+from postselect.files.options import deliver, file_options, output_options, table_text
+from postselect.files.output import to_json
 from postselect.symbolic.errors import InputError
 
 SETTINGS = ["threshold", "false-alarm", "penalty", "sigma", "constant", "snr", "n"]
@@ -50,7 +50,7 @@ def command(name: str, sweep: str | None, values: str | None, **options: Any) ->
     postselect bounds subspace --phi 1,2,0 --sweep threshold --values 1:20:9 --plot sweep.png
     """
     import postselect as ps
-    from postselect.sources import Sources
+    from postselect.files.sources import Sources
 
     refuse_foreign(name, options)
     if (sweep is None) != (values is None):
@@ -100,7 +100,7 @@ def _blocks(rows: list[list[Any]]) -> str:
 def _points(text: str, key: str) -> list[Any]:
     import numpy as np
 
-    from postselect.sources import typed_numbers
+    from postselect.files.sources import typed_numbers
 
     span = re.fullmatch(r"([^:,\s]+):([^:,\s]+):([^:,\s]+)(:log)?", text)
     points = typed_numbers(",".join(span.groups()[:3]) if span else text)

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from postselect.output import json_option, replacing, to_json
+from postselect.files.output import json_option, replacing, to_json
 
 INTERPRETATIONS = ("naive", "normalized", "selective")
 
@@ -54,11 +54,11 @@ def command(
 
 def _sections(file: Path | None, chosen: tuple[str, ...]) -> list[Any]:
     if file is not None:
-        from postselect.user_files import formulas_in
+        from postselect.files.scripts import formulas_in
 
         return formulas_in(file, chosen)
     from postselect.problems.subspace import subspace_detection
-    from postselect.symbolic.derivation import assumed_pdfs
+    from postselect.symbolic.selection.derivation import assumed_pdfs
 
     # The formulas keep N, M, H, σ and γ as symbols, so any instance gives the same ones.
     problem = subspace_detection([[1], [0]], threshold=1)

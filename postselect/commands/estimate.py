@@ -5,9 +5,7 @@ from typing import Any
 
 import click
 
-from postselect.file_options import deliver, file_options, output_options, printable, table_text
-from postselect.output import to_json
-from postselect.problem_options import (
+from postselect.commands.problem_options import (
     ESTIMATOR,
     TAKES,
     build,
@@ -15,6 +13,8 @@ from postselect.problem_options import (
     problem_options,
     refuse_foreign,
 )
+from postselect.files.options import deliver, file_options, output_options, printable, table_text
+from postselect.files.output import to_json
 from postselect.symbolic.errors import InputError
 
 
@@ -43,8 +43,8 @@ def command(name: str, file: str, **options: Any) -> None:
     """
     import numpy as np
 
-    from postselect.numeric.targets import part_names
-    from postselect.sources import Sources
+    from postselect.files.sources import Sources
+    from postselect.numeric.inference.targets import part_names
 
     refuse_foreign(name, options)
     sources = Sources(options, f"{file}:{options['column']}" if options["column"] else file)

@@ -4,8 +4,8 @@ from typing import Any
 
 import click
 
-from postselect.file_options import deliver, file_options, output_options, table_text
-from postselect.output import to_json
+from postselect.files.options import deliver, file_options, output_options, table_text
+from postselect.files.output import to_json
 
 
 @click.command()
@@ -28,7 +28,7 @@ def command(file: str, constant: float, **options: Any) -> None:
     For intervals after the rule, see `postselect estimate lepski`.
     """
     from postselect import lepski
-    from postselect.sources import Sources
+    from postselect.files.sources import Sources
 
     read = Sources(options, file)
     estimates, labels = read.data("estimate")

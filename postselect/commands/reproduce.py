@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from postselect.output import json_option, replacing, to_json
+from postselect.files.output import json_option, replacing, to_json
 
 
 @click.command()

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from postselect.output import json_option, replacing, to_json
+from postselect.files.output import json_option, replacing, to_json
 from postselect.symbolic.errors import InputError
 
 
@@ -26,7 +26,7 @@ def command(file: Path | None, only: tuple[str, ...], markdown: Path | None, as_
     """
     from postselect.checking.claims import claims_in, verify
     from postselect.checking.page import page
-    from postselect.user_files import load
+    from postselect.files.scripts import load
 
     if file is None:
         from postselect.audit.report import CLAIMS, OPTIONS, PREFACE, TITLE

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from postselect.numeric.arrays import as_array, noise_level, positive_number
-from postselect.numeric.order import Order
+from postselect.numeric.structures.order import Order
 from postselect.problem import Problem
 from postselect.symbolic.errors import InputError
 

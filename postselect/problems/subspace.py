@@ -7,8 +7,8 @@ from numpy.typing import ArrayLike
 from scipy.special import chdtri
 
 from postselect.numeric.arrays import Array, as_array, noise_level, positive_number
-from postselect.numeric.frames import Frame
-from postselect.numeric.radial import Radial
+from postselect.numeric.structures.frames import Frame
+from postselect.numeric.structures.radial import Radial
 from postselect.problem import Problem
 from postselect.symbolic.errors import InputError
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from postselect.numeric.arrays import noise_level, positive_number, whole_number
-from postselect.numeric.product import Product
+from postselect.numeric.structures.product import Product
 from postselect.problem import Problem
 from postselect.symbolic.errors import InputError
 

@@ -1,7 +1,7 @@
 """Estimation after picking the largest of several measurements."""
 
 from postselect.numeric.arrays import noise_level, whole_number
-from postselect.numeric.winner import Winner
+from postselect.numeric.structures.winner import Winner
 from postselect.problem import Problem
 
 MAX_SIZE = 10**7

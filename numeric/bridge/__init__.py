@@ -1,0 +1,1 @@
+"""From SymPy expressions to code, which runs in NumPy and in mpmath."""

@@ -1,0 +1,1 @@
+"""Intervals that hold after selection: lines through the data, and the truncated normal."""

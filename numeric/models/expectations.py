@@ -1,0 +1,291 @@
+"""Expectations over independent scalar observations, by double-exponential quadrature or by sums.
+
+The rule puts nodes at every scale around each cut, and the cuts are the support's ends, the mode,
+the places that the formulas single out, and the corners of the integrand.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property, lru_cache
+from typing import Any
+
+import mpmath
+import numpy as np
+import sympy as sp
+
+from postselect.numeric.arrays import Array, exp, is_exact, log, to_mpmath
+from postselect.numeric.models.model import NumericModel, floats, real
+from postselect.symbolic.errors import ConvergenceError, DerivationError, InputError
+from postselect.symbolic.models.draws import INDEX, VALUE, corners
+
+Integrand = Callable[[Array, slice], Sequence[Array]]
+"""From nodes (q, r), and which r observations they belong to, to several functions' values."""
+
+LEVELS = range(3, 12)
+"""The step of the rule is 2^−level."""
+CHUNK = 2**19
+
+
+class QuadratureError(ConvergenceError):
+    """An integral did not converge, perhaps because it does not exist."""
+
+
+def tolerance(theta: Array) -> Any:
+    """What quadrature aims at in the arithmetic of θ."""
+    return mpmath.mpf(10) ** (10 - mpmath.mp.dps) if is_exact(theta) else 2e-13
+
+
+class Observations:
+    """The distribution of each observation of a model at θ: `rows` of them, or one for all."""
+
+    def __init__(self, numeric: NumericModel, theta: Array, is_varied: bool = False) -> None:
+        model, self.numeric, self.theta = numeric.model, numeric, theta
+        self.support, self.is_exact = model.support, is_exact(theta)
+        if model.draws is None:
+            mean = np.broadcast_to(
+                real(numeric.mean(theta)),
+                (numeric.size // numeric.whole(model.data.cols), numeric.whole(model.data.cols)),
+            )
+            cov = real(numeric.covariance(theta))
+            variance = np.broadcast_to(
+                cov if model.variance is not None else np.diagonal(cov)[:, None], mean.shape
+            )
+            self._moments = mean.ravel(), variance.ravel()
+            is_varied |= any(np.any(part != part[0]) for part in self._moments)
+        else:
+            self._term = numeric.per_draw([model.draws.term])
+            is_varied = is_varied or model.draws.term.has(INDEX)
+        self.rows = numeric.size if is_varied else 1
+        self.weight = numeric.size // self.rows
+        self.most_nodes = 0
+
+    def log_density(self, x: Array, draws: slice) -> Array:
+        if self.numeric.model.draws is not None:
+            return real(self._term(self.theta if is_exact(x) else floats(self.theta), x, draws)[0])
+        mean, variance = (
+            part[draws] if is_exact(x) else floats(part[draws]) for part in self._moments
+        )
+        return (
+            -(
+                (x - mean) ** 2 / variance
+                + log(2 * (+mpmath.pi if is_exact(x) else np.pi) * variance)
+            )
+            / 2
+        )
+
+    def _per_row(self, exprs: Sequence[Any]) -> Array:
+        parts = self.numeric.per_draw(exprs)(self.theta, 0.0, slice(self.rows))
+        return np.array([np.broadcast_to(part, self.rows) for part in parts]).reshape(-1, self.rows)
+
+    @cached_property
+    def ends(self) -> Array:
+        return self._per_row([self.support.low, self.support.high])
+
+    @property
+    def width(self) -> Array:
+        return self._bulk[1]
+
+    @cached_property
+    def _mass(self) -> Array:
+        return self.integrate(lambda x, draws: [])[1]
+
+    @cached_property
+    def _rounding(self) -> Any:
+        """The relative error of a density whose logarithm is a difference of large terms."""
+        draws = self.numeric.model.draws
+        if draws is None or self.support.points:
+            return 0.0
+        parts = self.numeric.per_draw(sp.Add.make_args(draws.term))
+        sizes = parts(floats(self.theta), self._bulk[0], slice(self.rows))
+        return (
+            tolerance(self.theta) / 2000 * max(np.abs(finite_or(size, 0)).max() for size in sizes)
+        )
+
+    def density(self, x: Array) -> Array:
+        """The normalised density of each observation at x (q, rows)."""
+        inside = (x > self.ends[0]) & (x < self.ends[1])
+        return exp(finite_or(self.log_density(x, slice(self.rows)), -np.inf)) * inside / self._mass
+
+    @cached_property
+    def _landmarks(self) -> Array:
+        draws = self.numeric.model.draws
+        if draws is None:
+            return self._moments[0][None, : self.rows]
+        return finite_or(self._per_row([*corners(draws.term, ()), *_centres(draws.term)]), 0)
+
+    @cached_property
+    def _bulk(self) -> tuple[Array, Array]:
+        """Each observation's mode, and the distance from it that holds the most probability."""
+        low, high = floats(self.ends)
+        marks = np.clip(
+            np.vstack([floats(self._landmarks), finite_or(low, 0), finite_or(high, 0)]), low, high
+        )
+        steps = 4.0 ** np.arange(0 if self.support.discrete else -40, 41)[:, None]
+        steps = np.vstack([-steps, steps])
+
+        def height(x: Array) -> Array:
+            value = self.log_density(np.round(x) if self.support.discrete else x, slice(self.rows))
+            return np.where((x >= low) & (x <= high) & np.isfinite(value), value, -np.inf)
+
+        def pick(x: Array, place: Array) -> Array:
+            return np.take_along_axis(x, np.clip(place, 0, len(x) - 1)[None], axis=0)[0]
+
+        x = np.sort(
+            np.vstack([marks, *(mark + steps for mark in np.unique(marks, axis=0))]), axis=0
+        )
+        if not np.isfinite(height(x).max(axis=0)).all():
+            raise InputError("the density is zero or undefined at these values; check their ranges")
+        for _ in range(14):
+            mode = pick(x, height(x).argmax(axis=0))
+            below = np.where(x < mode, x, x[0]).max(axis=0)
+            above = np.where(x > mode, x, x[-1]).min(axis=0)
+            x = np.vstack([np.linspace(below, mode, 5), np.linspace(mode, above, 5)])
+        width = np.abs(steps[(height(mode + steps) + np.log(np.abs(steps))).argmax(axis=0), 0])
+        if width.max() > 1e23:
+            raise DerivationError(
+                "log_pdf has no finite integral at these values; is support= missing?"
+            )
+        return np.round(mode) if self.support.discrete else mode, width
+
+    def nodes(
+        self, level: int, draws: slice, cuts: Array | None = None
+    ) -> tuple[Array, Array, Array]:
+        """Nodes (q, r), their probabilities, and which nodes end a piece that goes on beyond."""
+        as_numbers = to_mpmath if self.is_exact else np.asarray
+        if self.support.points:
+            x = self._per_row(self.support.points)[:, draws]
+            size, is_open = np.zeros(x.shape), np.zeros(x.shape, dtype=bool)
+        elif self.support.discrete:
+            (low, high), (mode, width) = (
+                floats(self.ends)[:, draws],
+                (part[draws] for part in self._bulk),
+            )
+            reach = (width + 1) * 2.0**level
+            first, last = np.maximum(mode - reach, low), np.minimum(mode + reach, high)
+            if np.max(last - first) > 4e6:
+                raise QuadratureError("the distribution spreads over too many values to sum")
+            steps = first + np.arange(np.max(last - first) + 1)[:, None]
+            is_open = ((steps == first) & (first > low)) | ((steps == last) & (last < high))
+            x, size = as_numbers(np.minimum(steps, last)), np.where(steps <= last, 0, -np.inf)
+        else:
+            x, size, is_open = self._pieces(level, draws, cuts)
+        logs = finite_or(self.log_density(x, draws) + size, -np.inf)
+        return x, exp(np.maximum(logs, as_numbers(-1e6))) * (logs > -1e6), is_open
+
+    def _pieces(self, level: int, draws: slice, cuts: Array | None) -> tuple[Array, Array, Array]:
+        (low, high), (mode, width) = self.ends[:, draws], (part[draws] for part in self._bulk)
+        is_finite = [not end.is_infinite for end in (self.support.low, self.support.high)]
+        given = [self._landmarks[:, draws], *([] if cuts is None else [cuts])]
+        marks = np.vstack(
+            [*given, *np.array([low, high])[is_finite], to_mpmath(mode) if self.is_exact else mode]
+        )
+        is_marked = np.abs(floats(marks[:-1]) - mode).min(axis=0, initial=np.inf) < width / 4
+        marks = np.sort(np.clip(marks[:-1] if is_marked.all() else marks, low, high), axis=0)
+        pieces = []
+        for left, right in zip(marks[:-1], marks[1:], strict=True):
+            if np.any(left < right):
+                u, log_slope = _rule(level, -5.0, 5.0, self.is_exact and mpmath.mp.prec)
+                near = (right - left) / (1 + exp(2 * np.abs(u)))
+                size = log(near * 2 / (1 + exp(-2 * np.abs(u)))) + log_slope
+                pieces.append((np.where(u < 0, left + near, right - near), size))
+        for mark, sign, closed in zip((marks[0], marks[-1]), (-1, 1), is_finite, strict=True):
+            if not closed:
+                is_heavy = np.any(self.log_density(floats(mark) + sign * width * 1e6, draws) > -1e4)
+                reach = (9.0 if self.is_exact else 6.0) if is_heavy else 3.0
+                u, log_slope = _rule(level, -5.5, reach, self.is_exact and mpmath.mp.prec)
+                scale = to_mpmath(width) if self.is_exact else width
+                pieces.append((mark + sign * scale * exp(u), u + log(scale) + log_slope))
+        ends = [
+            np.isin(np.arange(len(x)), (0, len(x) - 1))[:, None] & np.ones(x.shape, bool)
+            for x, _ in pieces
+        ]
+        return (
+            np.vstack([x for x, _ in pieces]),
+            np.vstack([size for _, size in pieces]),
+            np.vstack(ends),
+        )
+
+    def integrate(self, f: Integrand, cuts: Array | None = None) -> tuple[Array, Array, float]:
+        """E[f] (m, rows), each observation's total probability, and the relative error."""
+        step = 1 if self.is_exact else max(1, CHUNK // 2000)
+        with np.errstate(all="ignore"):
+            parts = [
+                self._converged(f, draws, None if cuts is None else cuts[:, draws])
+                for first in range(0, self.rows, step)
+                for draws in [slice(first, min(first + step, self.rows))]
+            ]
+        totals = np.hstack([total for total, _ in parts])
+        error, model = max(self._rounding, *(error for _, error in parts)), self.numeric.model
+        if (
+            model.draws
+            and model.draws.is_normalised
+            and np.abs(totals[0] - 1).max() > 1e-6 + 10 * error
+        ):
+            raise InputError("these values are outside the distribution's range of parameters")
+        return totals[1:] / totals[0], totals[0], error
+
+    def _converged(self, f: Integrand, draws: slice, cuts: Array | None) -> tuple[Array, float]:
+        last, aim, errors = None, tolerance(self.theta), [np.inf] * 2
+        for level in LEVELS:
+            x, weights, is_open = self.nodes(level, draws, cuts)
+            self.most_nodes = max(self.most_nodes, len(x))
+            terms = np.array([weights, *(weights * value for value in f(x, draws))])
+            is_lost = ~is_finite(terms).all(axis=0) | (not self.is_exact) & (weights < 1e-290)
+            terms = np.where(is_lost, 0 * aim, terms)
+            total, scale = terms.sum(axis=1), np.abs(terms).sum(axis=1)
+            if self.support.points:
+                return total, np.inf if np.any(is_lost & (weights > 1e-290)) else 0.0
+            # Terms next to an end, or next to an overflow, stand for all that was left out.
+            gaps = np.pad(
+                is_lost & (weights > 0) if self.support.discrete else is_lost, ((1, 1), (0, 0))
+            )
+            edge = np.abs(terms * (is_open | gaps[2:] | gaps[:-2])).sum(axis=1) * 2**level
+            # An integrand that is all rounding, such as a score that vanishes, has no scale.
+            scale = np.maximum(scale, scale.max(axis=1, keepdims=True) * 1e-3) + (scale == 0)
+            tail = np.max(edge / scale)
+            error = np.inf if last is None else max(np.max(np.abs(total - last) / scale), tail)
+            if error < aim or (
+                level > 5 and error > errors[-2] / 4 and (error < 1e-6 or tail == error)
+            ):
+                break
+            last, errors = total, [*errors, error]
+        if not np.all(total[0] > 0):
+            raise QuadratureError("quadrature found no probability at these values")
+        if tail > 1e-3 and (self.is_exact or self.support.discrete):
+            raise QuadratureError(
+                "quadrature diverges: an expectation that this needs may not exist"
+            )
+        # Halving the step doubles the digits, so a settled rule is far better than its last change.
+        return total, max(tail, aim / 200) if error < aim else error
+
+
+@lru_cache(maxsize=32)
+def _rule(level: int, first: float, last: float, precision: int) -> tuple[Array, Array]:
+    """u = π/2·sinh t at equal steps of t, and the logarithm of du, as columns."""
+    t = np.arange(first * 2**level, last * 2**level + 1)[:, None] / 2**level
+    growth, quarter = (exp(to_mpmath(t)), mpmath.pi / 4) if precision else (np.exp(t), np.pi / 4)
+    return (growth - 1 / growth) * quarter, log((growth + 1 / growth) * quarter / 2**level)
+
+
+@lru_cache(maxsize=256)
+def _centres(term: sp.Expr) -> list[sp.Expr]:
+    """The zeros of what is squared in `term`: the centres of a mixture's components."""
+    lines = {power.base for power in term.atoms(sp.Pow) if power.exp == 2 and power.base.has(VALUE)}
+    polys = [line.as_poly(VALUE) for line in sp.ordered(lines)]
+    return [-poly.nth(0) / poly.nth(1) for poly in polys if poly is not None and poly.degree() == 1]
+
+
+def is_finite(array: Array) -> Array:
+    return (
+        np.frompyfunc(mpmath.isfinite, 1, 1)(array).astype(bool)
+        if is_exact(array)
+        else np.isfinite(array)
+    )
+
+
+def finite_or(array: Array, other: float) -> Array:
+    """The real, finite entries of `array`, and `other` in place of the rest."""
+    return np.where(
+        is_finite(array) & (real(array) == array),
+        real(array),
+        mpmath.mpf(other) if is_exact(array) else other,
+    )

@@ -1,0 +1,371 @@
+"""A bound as numbers, at whatever precision its conditioning calls for."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import mpmath
+import numpy as np
+import sympy as sp
+
+from postselect.numeric.arrays import GUARD_DIGITS, Array, is_exact, to_mpmath, working_digits
+from postselect.numeric.linalg import sandwich, solve
+from postselect.numeric.models.expectations import QuadratureError, is_finite
+from postselect.numeric.models.gaussian_moments import moments
+from postselect.numeric.models.model import NumericModel, floats, real
+from postselect.numeric.models.moments import Moments, SampledMoments
+from postselect.numeric.models.search import global_maximum
+from postselect.numeric.models.values import parameter_vector
+from postselect.numeric.newton import polish
+from postselect.numeric.report import Report
+from postselect.symbolic.errors import ConvergenceError, DerivationError, InputError
+from postselect.symbolic.matrices.calculus import jacobian
+from postselect.symbolic.models.draws import INDEX, entry_of
+from postselect.symbolic.models.gaussian_information import as_gaussian
+from postselect.symbolic.models.information import UNNORMALISED, Unidentified, unidentified
+from postselect.symbolic.models.model import Model
+from postselect.symbolic.models.parameters import named_symbols
+
+TARGET = 1e-10
+"""A result with a larger estimated relative error is computed again with more digits."""
+TOLERABLE = 1e-6
+"""What is accepted, and stated, for a problem that is too large for more digits."""
+MOST_DATA = 10**7
+MOST_EXACT_WORK = 4 * 10**6
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Evaluation(Report):
+    """A bound at given values. `accuracy` estimates its relative error; if sampled, its s.e."""
+
+    matrix: Array
+    pseudo_true: Array | None
+    A: Array | None
+    B: Array | None
+    method: str
+    accuracy: float
+
+    shown = ("matrix", "pseudo_true", "A", "B", "method", "accuracy")
+
+
+def evaluate(
+    assumed: Model, truth: Model | None, of: Any, values: dict[Any, Any], dps: int | None
+) -> Evaluation:
+    """The bound for checked `values`. Scalars and parameters that it is free of may be left out."""
+    source = truth or assumed
+    values = NumericModel(source, {}).values | values if truth else values
+    known = NumericModel(assumed, values).known | NumericModel(source, values).known | values
+    missing = [
+        s for s in sp.ordered({*assumed.symbols, *source.symbols, *source.blocks}) if s not in known
+    ]
+    if not missing:
+        return _evaluate(assumed, truth, of, values, dps)
+    error = InputError(f"no value is given for {', '.join(map(str, missing))}")
+    sizes = named_symbols(*assumed.shape)
+    if any(
+        s.is_integer or s in sizes or not (s in source.blocks or isinstance(s, sp.Symbol))
+        for s in missing
+    ):
+        raise error
+    rng, results = np.random.default_rng(0), []
+    try:
+        for _ in range(2):
+            shapes = {
+                s: (NumericModel(source, values).whole(s.rows),) if s.is_Matrix else ()
+                for s in missing
+            }
+            filled = {
+                s: rng.uniform(0.1, 0.9, shapes[s]) * (-1 if s.is_Symbol and s.is_negative else 1)
+                for s in missing
+            }
+            results.append(_evaluate(assumed, truth, of, values | filled, dps))
+    except Unidentified:
+        raise
+    except (InputError, DerivationError, ConvergenceError) as cause:
+        raise InputError(f"{cause} ({error}, so trial values were used)") from None
+    first, second = results
+    slack = 10 * max(first.accuracy, second.accuracy)
+    fields = {name: (getattr(first, name), getattr(second, name)) for name in ("matrix", "A", "B")}
+    varying = [
+        name for name, (a, b) in fields.items() if not _distance(a, b) <= min(slack, TOLERABLE)
+    ]
+    if "matrix" in varying:
+        raise error
+    return replace(first, pseudo_true=None, **dict.fromkeys(varying))  # type: ignore[arg-type]
+
+
+def _distance(a: Array, b: Array) -> float:
+    """The largest difference, on the scale of the diagonal."""
+    scale = np.abs(np.diagonal(a)) ** 0.5
+    scale = np.where(scale > 0, scale, 1)
+    return float(np.max(np.abs(a - b) / np.outer(scale, scale)))
+
+
+def _evaluate(
+    assumed: Model, truth: Model | None, of: Any, values: dict[Any, Any], dps: int | None
+) -> Evaluation:
+    pair = _Pair(assumed, truth, of, values)
+    best = None
+    for digits in pair.precisions(dps):
+        with working_digits(digits), np.errstate(all="ignore"):
+            best = pair.attempt(digits)
+            if best is not None and best.accuracy <= (10.0 ** -min(dps, 300) if dps else TARGET):
+                if pair.condition > 1e24 and not dps:
+                    pair.require_stable(best, digits)
+                if dps and any(
+                    model.log_pdf.has(sp.Float) for model in (assumed, truth or assumed)
+                ):
+                    return replace(best, accuracy=1e-15, method=f"{best.method}, from floats")
+                return best if dps else _rounded(best)
+    if best is not None and not dps and (best.accuracy <= TOLERABLE or "sampling" in best.method):
+        return _rounded(best)
+    raise pair.failure
+
+
+def _rounded(result: Evaluation) -> Evaluation:
+    arrays = {name: floats(getattr(result, name)) for name in ("matrix", "pseudo_true", "A", "B")}
+    return replace(result, accuracy=max(result.accuracy, 1e-14), **arrays)  # type: ignore[arg-type]
+
+
+class _Pair:
+    """An assumed and a true model with numbers, reduced to one of their independent copies."""
+
+    def __init__(
+        self, assumed: Model, truth: Model | None, of: Any, values: dict[Any, Any]
+    ) -> None:
+        self.arguments, self.is_fisher = (assumed, truth, of, values), truth is None
+        models = [assumed, truth or assumed]
+        self.copies = 1
+        count = assumed.shape[0] if len(assumed.shape) == 1 else None
+        is_free = of is None or count not in named_symbols(of)
+        if count in values and is_free and all(_is_identical(model, count) for model in models):
+            self.copies, values = int(values[count]), values | {count: 1}
+        elif all(model.single is not None for model in models):
+            self.copies = NumericModel(assumed, values).whole(assumed.repeats)
+            models = [model.single or model for model in models]
+        self.originals = [NumericModel(model, values) for model in models]
+        self.assumed, self.truth = (
+            NumericModel(as_gaussian(model) or model, values) for model in models
+        )
+        self.phi = parameter_vector(self.truth)
+        if self.assumed.size != self.truth.size:
+            raise InputError(
+                f"the assumed model has {self.assumed.size} data, and the truth {self.truth.size}"
+            )
+        if self.assumed.size > MOST_DATA:
+            raise InputError(
+                f"the data have {self.assumed.size:,} entries, past the limit of {MOST_DATA:,}"
+            )
+        self.slope = None
+        if of is not None:
+            self.slope = self.assumed.function(jacobian(of, assumed.params, complex=False))
+        guides = {block: floats(values[block]) for block in assumed.blocks if block in values}
+        self.hint = self.assumed.spread(guides | dict(assumed.start), np.nan).astype(float)
+        self.assumed = for_derivatives(self.assumed)
+        self.truth = self.assumed if self.is_fisher else self.truth
+        self.peak: tuple[Array, bool] | None = None
+        self.route: Moments | None = None
+        self.condition = 1.0
+        self.failure: Exception = ConvergenceError("the bound did not reach its tolerance")
+
+    def precisions(self, dps: int | None) -> Iterator[int | None]:
+        """Double precision and then more digits, while that can be afforded."""
+        if not dps:
+            yield None
+            d, route = self.assumed.dimension, self.route
+            # Refining a pseudo-true vector takes several passes over the data.
+            passes = 1 if self.is_fisher or self.assumed.model.is_linear_gaussian else 20
+            work = d**2 * (passes * self.assumed.size + 10 * d)
+            if self.assumed.model.mean is not None and self.assumed.model.variance is None:
+                work += self.assumed.whole(self.assumed.model.data.rows) ** 3 * 3 * d
+            if route is not None and route.observations is not None:
+                work = 10 * (d**2 + 10) * route.observations.rows * route.observations.most_nodes
+            if isinstance(route, SampledMoments) or work > MOST_EXACT_WORK:
+                return
+        yield from ((dps or 20) + more for more in (0, 30, 90)[: 2 if self._is_integrated else 3])
+
+    @property
+    def _is_integrated(self) -> bool:
+        return self.truth.model.mean is None or self.assumed.model.mean is None
+
+    def attempt(self, digits: int | None) -> Evaluation | None:
+        """The bound at the working precision; or None, with the reason in `failure`."""
+        as_numbers = to_mpmath if digits else floats
+        self.route = route = moments(self.assumed, self.truth, as_numbers(self.phi))
+        theta, unit = route.phi, 10.0 ** -min(digits + GUARD_DIGITS, 300) if digits else 2e-16
+        if not self.is_fisher:
+            if (peak := self._pseudo_true(route, digits)) is None:
+                return None
+            theta = peak
+        self._check_models(theta, route.phi)
+        B = route.B(theta)
+        A = -B if self.is_fisher else route.jet(theta[None])[2][0]
+        if not (is_finite(A).all() and is_finite(B).all()):
+            raise InputError("the model's derivatives are not finite at these values")
+        A, B = (A + A.T) / 2, (B + B.T) / 2
+        if not self._is_regular(-A, unit + min(float(route.error), 1e-12)):
+            if route.error > 1e-3:
+                self.failure = QuadratureError("quadrature did not converge")
+            return None
+        slope = None if self.slope is None else real(self.slope(theta)).reshape(-1, len(theta))
+
+        def bound(A: Array, B: Array) -> Array:
+            matrix = inverse(B) if self.is_fisher else sandwich(A, B)
+            return (matrix if slope is None else slope @ matrix @ slope.T) / self.copies
+
+        matrix, method = bound(A, B), route.method
+        if not is_finite(matrix).all():
+            raise InputError("the derivatives of `of` are not finite at these values")
+        if not self.is_fisher:
+            # A pseudo-true value that is large beside the data's spread is coarsely rounded.
+            unit *= 1 + np.max(np.abs(theta) * np.abs(np.diagonal(A) / self.assumed.size) ** 0.5)
+            if not self.assumed.model.is_linear_gaussian:
+                method += ", with the pseudo-true vector by optimisation"
+                method += " guided by start=" if self.assumed.model.start else ""
+        method += f", at {digits + GUARD_DIGITS} digits" if digits else ""
+        accuracy = float(self.condition * (route.error + 4 * unit))
+        if isinstance(route, SampledMoments):
+            parts = [bound(a, b) for *_, a, b in route.batches(theta)]
+            accuracy = _distance(matrix, matrix + np.std(parts, axis=0, ddof=1) / len(parts) ** 0.5)
+        self.failure = (QuadratureError if self._is_integrated else ConvergenceError)(
+            f"{route.method} only reached a relative error of {accuracy:.0e}; try dps="
+        )
+        return Evaluation(matrix, theta, A * self.copies, B * self.copies, method, accuracy)
+
+    def _pseudo_true(self, route: Moments, digits: int | None) -> Array | None:
+        if self.peak is None:
+            rough = moments(self.assumed, self.truth, floats(self.phi)) if digits else route
+            x = rough.typical()[None]
+            if self.assumed.model.is_linear_gaussian:
+                self.peak = self.assumed.maximum_likelihood(x)[0][0], False
+            else:
+                points, converged = global_maximum(
+                    self.assumed,
+                    lambda theta, _: rough.rough_jet(theta)[0],
+                    lambda theta, _: rough.rough_jet(theta),
+                    x,
+                    self.hint[None],
+                    rough.cost,
+                    trust_start=bool(self.assumed.model.start) or self._fits_exactly(x[0]),
+                )
+                self.peak = points[0], converged[0]
+        theta = to_mpmath(self.peak[0]) if digits else self.peak[0]
+        self.failure = ConvergenceError(
+            "the expected log-likelihood has no strict maximum that could be found; it may lie "
+            "on the edge of the parameter space. Give the Model start= or bounds="
+        )
+        if not self.peak[1]:
+            B = route.B(theta)
+            if not np.isfinite(floats(B)).all() or not self._is_regular(
+                B, 10.0 ** -(digits + 5 if digits else 15)
+            ):
+                return None
+        try:
+            theta = polish(
+                lambda at, _: route.jet(at), theta[None], digits // 2 + 10 if digits else 8
+            )[0]
+        except (ConvergenceError, np.linalg.LinAlgError, ZeroDivisionError):
+            return None
+        return theta if self.assumed.admits(theta) else None
+
+    def _fits_exactly(self, x: Array) -> bool:
+        """Whether the hint makes a Gaussian's mean exactly right, which nothing can better."""
+        if self.assumed.model.variance is None:
+            return False
+        mean = self.assumed.mean(np.nan_to_num(self.hint, nan=1.0))
+        return mean.size == x.size and np.allclose(
+            mean.ravel(), x, rtol=0, atol=1e-12 * np.abs(x).max()
+        )
+
+    def _is_regular(self, matrix: Array, unit: float) -> bool:
+        """Whether it is positive definite beyond doubt; sets `condition`, or else `failure`."""
+        self.condition, direction = conditioning(matrix, unit)
+        if direction is None:
+            return True
+        if self.condition > 0:
+            self.failure = unidentified(self.assumed.names, direction)
+        return False
+
+    def _check_models(self, theta: Array, phi: Array) -> None:
+        for original, gaussian, at in zip(
+            self.originals, (self.assumed, self.truth), (theta, phi), strict=True
+        ):
+            if original.model.mean is None and gaussian.model.mean is not None and len(at):
+                at = floats(at)
+                x = gaussian.from_normals(at, np.ones(gaussian.size))
+                (_, own, _), (_, score, bend) = original.jet(x, at), gaussian.jet(x, at)
+                if np.any(
+                    np.abs(own - score) > 1e-7 * (np.abs(score) + np.abs(np.diagonal(bend)) ** 0.5)
+                ):
+                    raise DerivationError(UNNORMALISED)
+        (low, high), (true_low, true_high) = (
+            self.assumed.ends(floats(theta)),
+            self.truth.ends(floats(phi)),
+        )
+        if np.any(true_low < low) or np.any(true_high > high):
+            raise DerivationError("the truth gives data outside the assumed model's support")
+
+    def require_stable(self, result: Evaluation, digits: int | None) -> None:
+        """Refuse a matrix that only the rounding of the given floats keeps from being singular."""
+        assumed, truth, of, values = self.arguments
+        rng = np.random.default_rng(0)
+        moved = {
+            key: to_mpmath(value) * (1 + to_mpmath(rng.normal(0, 1e-16, np.shape(value))))
+            for key, value in NumericModel(assumed, values).values.items()
+            if isinstance(key, sp.MatrixSymbol | sp.IndexedBase) or np.any(floats(value).real % 1)
+        }
+        other = _Pair(assumed, truth, of, values | moved).attempt(digits)
+        has_floats = assumed.log_pdf.has(sp.Float) and self.condition > 1e29
+        if has_floats or other is None or _distance(result.matrix, other.matrix) > 0.01:
+            self._is_regular(-result.A, 1e-20)  # type: ignore[operator]
+            raise self.failure
+
+
+def _is_identical(model: Model, count: Any) -> bool:
+    """Whether the model is `count` identically distributed observations."""
+    if model.draws is not None:
+        return model.draws.count == count and not model.draws.term.has(INDEX, count)
+    entry = (
+        None if model.variance is None or model.data.shape != (count, 1) else entry_of(model.mean)
+    )
+    return entry is not None and not sp.Tuple(entry, model.variance).has(INDEX, count)
+
+
+def for_derivatives(numeric: NumericModel) -> NumericModel:
+    """With the parameter vectors written out, unless they only enter a Gaussian's mean column."""
+    model = numeric.model
+    vectors = [block for block in model.blocks if block.is_Matrix]
+    if model.mean is not None and model.mean.cols == 1 and not model.cov.has(*vectors):
+        return numeric
+    return numeric if model.mean is None and model.draws is None else numeric.in_scalars()
+
+
+def inverse(matrix: Array) -> Array:
+    """Of a symmetric matrix, which is first scaled to a unit diagonal."""
+    scale = np.abs(np.diagonal(matrix))[:, None] ** -0.5
+    result = solve(matrix * scale * scale.T, np.eye(len(matrix))) * scale * scale.T
+    return (result + result.T) / 2
+
+
+def conditioning(matrix: Array, unit: float) -> tuple[float, list[Any] | None]:
+    """The scaled condition number of a symmetric matrix, negative if it is indefinite.
+
+    With it comes a null vector, unless the matrix is positive definite beyond rounding of `unit`.
+    """
+    scale = np.abs(np.diagonal(matrix)) ** 0.5
+    scale = np.where(scale > 0, scale, 1)
+    scaled = matrix / np.outer(scale, scale)
+    if is_exact(matrix):
+        values = mpmath.eigsy(mpmath.matrix(scaled.tolist()), eigvals_only=True)
+    else:
+        values = np.linalg.eigvalsh(scaled)
+    least, most, noise = values[0], max(values[len(matrix) - 1], 1), 100 * len(matrix) * unit
+    if least > noise:
+        return float(most / least), None
+    direction = np.linalg.eigh(floats(scaled))[1][:, 0]
+    direction = np.where(np.abs(direction) > 1e-7, direction, 0) / floats(scale)
+    direction = direction / direction[np.flatnonzero(direction)[0]]
+    weights = [
+        int(round(w)) if abs(w - round(w)) <= 1e-6 * abs(w) else sp.Float(w, 4) for w in direction
+    ]
+    return -np.inf if least < -noise else np.inf, weights

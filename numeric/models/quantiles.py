@@ -1,0 +1,86 @@
+"""Inverse cdfs of the standard variables of the known families, tabulated where that pays."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from postselect.numeric.arrays import Array
+
+KNOTS = 2**12
+REACH = 8
+"""A continuous table covers the levels whose log odds are within this of zero."""
+TOLERANCE = 1e-11
+
+
+def quantile(kind: str, level: Array, *shape: Array) -> Array:
+    """The values at `level` (..., N). Each shape parameter broadcasts against it."""
+    from scipy import special, stats
+
+    if kind == "finite":
+        points, masses = (np.stack(part, axis=-1) for part in (shape[::2], shape[1::2]))
+        reached = level[..., None] > np.cumsum(masses, axis=-1)[..., :-1]
+        return points[..., 0] + np.sum(reached * np.diff(points, axis=-1), axis=-1)
+    if kind == "norm":
+        return special.ndtri(level)
+    if kind == "gamma" and np.all(shape[0] == 1):
+        return -np.log1p(-level)
+    law = None if kind in ("gamma", "beta prime") else getattr(stats, kind)
+    # A frozen SciPy distribution takes a millisecond to make.
+    if level.ndim != 2 or len(level) < 1000 or any(np.ndim(part) > 1 for part in shape):
+        return law.ppf(level, *shape) if law else _continuous(kind, shape, level)
+    # Columns with the same parameters share a table.
+    columns = np.transpose([np.broadcast_to(part, level.shape[1]) for part in shape])
+    distinct, group = np.unique(columns, axis=0, return_inverse=True)
+    values = np.empty(level.shape)
+    for k, numbers in enumerate(distinct):
+        own = slice(None) if len(distinct) == 1 else group.ravel() == k
+        if law:
+            values[:, own] = _by_search(law(*numbers), level[:, own])
+        else:
+            values[:, own] = _by_interpolation(partial(_continuous, kind, numbers), level[:, own])
+    return values
+
+
+def _continuous(kind: str, shape: Any, level: Array) -> Array:
+    from scipy import special
+
+    if kind == "gamma":
+        return special.gammaincinv(*shape, level)
+    return special.betaincinv(*shape, level) / special.betainccinv(*shape[::-1], level)
+
+
+def _by_search(law: Any, level: Array) -> Array:
+    low, high = law.ppf([level.min(), level.max()])
+    if not high - low < level.size:
+        return law.ppf(level)
+    return low + np.searchsorted(law.cdf(np.arange(low, high)), level)
+
+
+def _by_interpolation(exact: Callable[[Array], Array], level: Array) -> Array:
+    """Cubics in the log odds for the log of the value, if they pass a check between the knots."""
+    from scipy.special import expit, logit
+
+    if level.size < 4 * KNOTS:
+        return exact(level)
+    step = 2 * REACH / KNOTS
+    with np.errstate(all="ignore"):
+        logs = np.log(exact(expit(np.arange(-1, KNOTS + 2) * step - REACH)))
+        a, b, c, d = logs[:-3], logs[1:-2], logs[2:-1], logs[3:]
+        third, second = (d - a) / 6 + (b - c) / 2, (a + c) / 2 - b
+        first = c - b - second - third
+
+        def cubic(place: Array) -> Array:
+            k = place.astype(int)
+            t = place - k
+            return np.exp(b[k] + t * (first[k] + t * (second[k] + t * third[k])))
+
+        between = np.arange(0.5, KNOTS, 15)
+        if not np.abs(cubic(between) / exact(expit(between * step - REACH)) - 1).max() < TOLERANCE:
+            return exact(level)
+        place = (logit(level) + REACH) / step
+    outside = ~((place >= 0) & (place < KNOTS))
+    values = cubic(np.where(outside, 0, place))
+    values[outside] = exact(level[outside])
+    return values

@@ -1,0 +1,142 @@
+"""The maximum-likelihood fit to data, with the covariance that survives a wrong model."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from postselect.numeric.arrays import Array, as_array, to_mpmath, working_digits
+from postselect.numeric.linalg import sandwich
+from postselect.numeric.models.expectations import Observations
+from postselect.numeric.models.gaussian_moments import slopes
+from postselect.numeric.models.information import TARGET, conditioning, for_derivatives, inverse
+from postselect.numeric.models.model import NumericModel, floats, real
+from postselect.numeric.models.moments import draw_jet, require_normalised
+from postselect.numeric.newton import polish
+from postselect.numeric.report import Report
+from postselect.symbolic.errors import ConvergenceError, DerivationError, InputError
+from postselect.symbolic.models.information import unidentified
+from postselect.symbolic.models.model import Model
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Fit(Report):
+    """`cov` is the sandwich A⁻¹BA⁻¹, with no small-sample factor, and `se` its standard errors.
+
+    `model_cov` is −A⁻¹, which holds only if the model is right. Data that are not a set of
+    independent observations give no B, and then `cov`, `se` and `B` are None.
+    """
+
+    names: list[str]
+    theta: Array
+    se: Array | None
+    cov: Array | None
+    model_cov: Array
+    A: Array
+    B: Array | None
+    log_likelihood: Any
+    method: str
+    accuracy: float
+
+    shown = ("names", "theta", "se", "cov", "model_cov", "log_likelihood", "method", "accuracy")
+
+
+def fit(model: Model, data: Any, values: dict[Any, Any], dps: int | None) -> Fit:
+    """Fit to `data`, with checked `values` for the model's other symbols."""
+    x = as_array(data, "data", allow_complex=model.complex)
+    shape = model.shape
+    found = {
+        size: number
+        for size, number in zip(
+            shape, x.shape if x.ndim == len(shape) else x.squeeze().shape, strict=False
+        )
+        if getattr(size, "is_Symbol", False)
+    }
+    numeric = NumericModel(model, found | NumericModel(model, values).known)
+    wanted = tuple(numeric.whole(size) for size in shape)
+    if tuple(size for size in wanted if size != 1) != x.squeeze().shape or not x.size:
+        raise InputError(f"data must have shape {wanted}, not {x.shape}")
+    numeric, x = for_derivatives(numeric), x.ravel()
+    points = model.support.points
+    allowed = (
+        np.isin(x, floats(numeric.function(list(points))(np.ones(numeric.dimension))))
+        if points
+        else True
+    )
+    with np.errstate(all="ignore"):
+        if not np.all(allowed := allowed & numeric.supports(x, np.ones(numeric.dimension))):
+            raise InputError(f"data holds {x[~allowed][0]:g}, which is outside the model's support")
+        (theta,), (converged,) = numeric.maximum_likelihood(x[None])
+        A = numeric.jet(x, theta)[2]
+        condition, direction = conditioning(-A, 1e-16) if np.isfinite(A).all() else (-np.inf, None)
+        if direction is not None and condition > 0:
+            # A maximum at infinity flattens the Hessian too, but only out there.
+            elsewhere = _scores(numeric, x, np.linspace(0.3, 0.4, len(theta)))
+            square = None if elsewhere is None else elsewhere.T @ elsewhere
+            if square is None or not np.isfinite(square).all() or conditioning(square, 1e-16)[1]:
+                raise unidentified(numeric.names, direction)
+    if not converged or not 0 < condition < np.inf:
+        raise ConvergenceError(
+            "the likelihood has no strict maximum that could be found; it may lie at infinity or "
+            "on the edge of the parameter space. Give the Model start= or bounds="
+        )
+    accuracy = max(1e-15 * condition, 1e-13)
+    digits = dps or (20 if accuracy > TARGET and x.size * len(theta) ** 2 < 10**6 else None)
+    with working_digits(digits):
+        if digits:
+            x, accuracy = to_mpmath(data).ravel(), max(10.0**-digits, 0 if dps else 1e-15)
+            theta = polish(lambda at, _: numeric.jet(x[None], at), to_mpmath(theta[None]), digits)[
+                0
+            ]
+        height, _, A = numeric.jet(x, theta)
+        scores = _scores(numeric, x, theta)
+        if scores is not None and model.draws and model.draws.is_shared_out:
+            scores = _centred(scores, numeric, theta)
+        B = None if scores is None or len(scores) <= len(theta) else scores.T @ scores
+        cov = None if B is None else sandwich(A, B)
+        se = None if cov is None else np.abs(np.diagonal(cov)) ** 0.5
+        numbers = [theta, se, cov, inverse(-A), A, B, height]
+    held: list[Any] = [
+        part if part is None else (part if dps else floats(part))[()] for part in numbers
+    ]
+    method = (
+        "least squares" if model.is_linear_gaussian else "maximum likelihood by Newton's method"
+    )
+    if scores is None or B is None:
+        method += "; no sandwich, which needs Model.iid or one Sum over independent observations"
+    else:
+        method += f"; sandwich over {len(scores)} observations"
+    return Fit(list(map(str, numeric.names)), *held, method, accuracy)  # type: ignore[call-arg]
+
+
+def _centred(scores: Array, numeric: NumericModel, theta: Array) -> Array | None:
+    """The scores as they are with each observation's own normalising term, if that can be found."""
+    observations, score = Observations(numeric, theta), numeric.per_draw(draw_jet(numeric.model)[1])
+    try:
+        require_normalised(observations, False)
+        means, _, error = observations.integrate(lambda x, draws: score(theta, x, draws))
+    except (ConvergenceError, DerivationError):
+        return None
+    return scores - means.T if error < TARGET else None
+
+
+def _scores(numeric: NumericModel, x: Array, theta: Array) -> Array | None:
+    """The score (n, d) of each independent observation, if the data are made of those."""
+    model = numeric.model
+    if model.draws is not None:
+        return real(np.stack(numeric.per_draw(draw_jet(model)[1])(theta, x), axis=1))
+    if model.single is not None:
+        single = NumericModel(model.single, numeric.known)
+        return single.jet(x.reshape(single.size, -1).T, theta)[1]
+    if model.mean is None:
+        return None
+    mean, mean_slopes, cov_slopes = slopes(numeric, theta)
+    C, residual = np.asarray(numeric.covariance(theta)), x.reshape(mean.shape) - mean
+    if C.ndim and np.any(np.diag(np.diagonal(C)) != C):
+        return None
+    variance = real(np.diagonal(C)[:, None] if C.ndim else C)
+    scores = 2 * real(np.conj(mean_slopes) * residual) / variance
+    if cov_slopes is not None:
+        rates = real(np.diagonal(cov_slopes, axis1=1, axis2=2) if C.ndim else cov_slopes[:, None])
+        scores = scores + rates[..., None] * (np.abs(residual) ** 2 / variance - 1) / variance
+    return scores.reshape(len(theta), -1).T / (1 if model.complex else 2)

@@ -1,0 +1,150 @@
+"""A user's {symbol: value}, checked against what the models declare."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import mpmath
+import numpy as np
+import sympy as sp
+
+from postselect.numeric.arrays import Array, as_array, whole_number
+from postselect.numeric.models.model import NumericModel, floats
+from postselect.symbolic.errors import InputError
+from postselect.symbolic.matrices import structure
+from postselect.symbolic.models.model import Model
+from postselect.symbolic.models.parameters import named_symbols
+
+_DIGITS = 300
+"""Irrational values, such as π/4, are held to this many digits unless more are asked for."""
+
+_SIGNS = {
+    "positive": np.greater,
+    "nonnegative": np.greater_equal,
+    "negative": np.less,
+    "nonpositive": np.less_equal,
+    "nonzero": np.not_equal,
+}
+
+
+def read_values(
+    given: Any, models: Sequence[Model], others: Any = (), dps: int | None = None
+) -> dict[Any, Any]:
+    """Values by the models' own symbols. A key is a symbol, its name, its square or a Matrix.
+
+    Keys that the models do not use are dropped. A scalar symbol may have an array of values.
+    """
+    if not isinstance(given, Mapping):
+        raise InputError(
+            f"values must be a dict from symbols to numbers, not {type(given).__name__}"
+        )
+    parts = [part for model in models for part in model.parts]
+    symbols = {s for model in models for s in (*model.symbols, *model.blocks)} | set(others)
+    symbols |= {part.whole for part in parts}
+    is_complex = any(model.complex for model in models)
+    values: dict[Any, Any] = {}
+    pairs = list(given.items())
+    for key, value in pairs:
+        if isinstance(key, sp.MatrixBase | tuple):
+            entries = np.ravel(np.array(value, dtype=object))
+            if len(entries) != len(key):
+                raise InputError(f"{key} needs {len(key)} values, not {len(entries)}")
+            pairs.extend(zip(key, entries, strict=True))
+        elif isinstance(key, sp.Pow) and key.exp == 2:
+            pairs.append((key.base, np.frompyfunc(sp.sqrt, 1, 1)(_numbers(key, value, False, dps))))
+        else:
+            name = str(key).lstrip("_") if isinstance(key, sp.Dummy) else str(key)
+            matches = [key] if key in symbols else [s for s in symbols if str(s) == name]
+            if len(matches) > 1:
+                raise InputError(
+                    f"several symbols are called {name}; use the symbol itself as the key"
+                )
+            values |= {symbol: _numbers(symbol, value, is_complex, dps) for symbol in matches}
+    _check_shapes(values, models)
+    for block, whole, place, is_imaginary in parts:
+        if whole in values:
+            piece = np.frompyfunc(sp.im if is_imaginary else sp.re, 1, 1)
+            entry = values[whole].reshape(-1, whole.cols)[place] if place else values[whole]
+            values[block] = np.asarray(
+                piece(entry)
+                if values[whole].dtype == object
+                else np.imag(entry)
+                if is_imaginary
+                else np.real(entry)
+            )
+    return values
+
+
+def _numbers(symbol: Any, value: Any, is_complex: bool, dps: int | None) -> Array:
+    """`value` as an array, exact if it came so, that agrees with the symbol's declaration."""
+    name, is_array = str(symbol), isinstance(symbol, sp.MatrixSymbol | sp.IndexedBase)
+    if np.asarray(value, dtype=object).size and isinstance(
+        np.asarray(value, dtype=object).flat[0], str
+    ):
+        raise InputError(f"{name} must be numeric, not text")
+    number = as_array(value, name, allow_complex=True)
+    is_real = (
+        structure.is_real(symbol) or not isinstance(symbol, sp.MatrixSymbol) and symbol.is_real
+    )
+    may_be_complex = structure.is_complex(symbol) or (is_complex and is_array and not is_real)
+    if np.iscomplexobj(number) and not may_be_complex:
+        if number.imag.any():
+            raise InputError(f"{name} is real here; declare it with complex=True or complex_matrix")
+        value = number = number.real
+    if not is_array:
+        for sign, test in _SIGNS.items():
+            if getattr(symbol, f"is_{sign}") and not test(number, 0).all():
+                raise InputError(f"{name} is declared {sign}, but its value is {value}")
+        if symbol.is_integer and np.any(number % 1):
+            raise InputError(f"{name} is declared an integer, but its value is {value}")
+    if structure.is_hermitian(symbol) and number.ndim == 2 and number.shape == number.T.shape:
+        if not np.allclose(number, number.T.conj(), rtol=1e-9, atol=1e-12 * np.abs(number).max()):
+            raise InputError(f"{name} is declared symmetric or Hermitian, but its value is not")
+        if structure.is_positive_definite(symbol) and np.linalg.eigvalsh(number)[0] <= 0:
+            raise InputError(f"{name} is declared positive definite, but its value is not")
+    if np.asarray(value).dtype != object:
+        return np.asarray(value)
+
+    def held(entry: Any) -> Any:
+        if not isinstance(entry, sp.Expr) or entry.is_Rational:
+            return entry
+        with mpmath.workdps(digits := max(_DIGITS, (dps or 0) + 50)):
+            return entry._to_mpmath(4 * digits)
+
+    return np.asarray(np.frompyfunc(held, 1, 1)(np.asarray(value)), dtype=object)
+
+
+def _check_shapes(values: dict[Any, Array], models: Sequence[Model]) -> None:
+    matrices = [symbol for symbol in values if isinstance(symbol, sp.MatrixSymbol)]
+    shapes = [getattr(model.data, "shape", None) or () for model in models]
+    shapes += [(model.draws.count,) for model in models if model.draws]
+    sizes = {
+        size: whole_number(number.item(), str(size))
+        for size in named_symbols(*shapes, *(matrix.shape for matrix in matrices)) & set(values)
+        for number in floats(values[size]).flat
+    }
+    for matrix in matrices:
+        value = values[matrix]
+        if value.ndim < 2:
+            value = values[matrix] = value.reshape((1, -1) if matrix.rows == 1 else (-1, 1))
+        for size, number in zip(matrix.shape, value.shape, strict=False):
+            sizes.setdefault(size, number) if size.is_Symbol else None
+        wanted = tuple(sp.S(size).xreplace(sizes) for size in matrix.shape)
+        if value.ndim != 2 or any(
+            sp.S(a).is_number and a != b for a, b in zip(wanted, value.shape, strict=True)
+        ):
+            raise InputError(f"{matrix} must have shape {wanted}, not {value.shape}")
+
+
+def parameter_vector(numeric: NumericModel) -> Array:
+    """The values of the model's own parameters, as a flat object array."""
+    blocks = numeric.model.blocks
+    theta = np.array(
+        [x for block in blocks for x in np.ravel(numeric.values[block]).tolist()], dtype=object
+    )
+    if np.iscomplexobj(floats(theta)):
+        raise InputError(
+            "parameters are real; declare a complex one with complex=True or complex_matrix"
+        )
+    if not numeric.admits(floats(theta)):
+        raise InputError(f"the values of {list(blocks)} are outside the model's bounds")
+    return theta

@@ -1,0 +1,1 @@
+"""The spine: estimates, bounds and risks for any candidates and any rule."""

@@ -1,0 +1,1 @@
+"""What each ready-made problem knows about its rule, to spare the spine work."""

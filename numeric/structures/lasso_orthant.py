@@ -1,0 +1,210 @@
+"""Gaussian vectors confined to u > 0, as the lasso's signed coefficients are by their selection.
+
+The density is proportional to exp(ηᵀu − uᵀQu/2). The jet of the log of its integral, in η, is the
+log mass, the mean and the covariance. These are found directly: near the edge η is huge, and
+taking them from the jet of log π would cancel every digit.
+
+Expectation propagation, which is exact in one dimension, finds the neighbourhood. Sobol points,
+drawn one coordinate at a time so that all of them lie inside, then remove its error.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import erfcx, logsumexp, ndtr, ndtri_exp
+
+from postselect.numeric.arrays import Array
+from postselect.numeric.newton import TOLERANCE, Jet, Objective, maximise
+from postselect.numeric.selection import clouds, formulas
+from postselect.numeric.structures.lasso_selection import times
+from postselect.numeric.tails import normal
+
+FAR = 80.0
+"""An edge this many deviations away has no effect, and a nearer one keeps more digits."""
+LOG_ROOT = np.log(2 * np.pi) / 2
+
+Partition = Callable[[Array, Array], Jet]
+"""From η, and the rows of the batch that it belongs to, to the log mass, mean and covariance."""
+
+
+def uniforms(points: int, size: int, rng: np.random.Generator) -> Array:
+    """(scramblings, points, size), in mirrored pairs, so that a far edge adds no noise."""
+    half = clouds.sobol_normals(clouds.SCRAMBLINGS * points // 2, max(size, 1), rng)[:, :size]
+    half = half.reshape(clouds.SCRAMBLINGS, points // 2, size)
+    return ndtr(np.concatenate([half, -half], axis=1))
+
+
+def _log_mass(a: Array) -> Array:
+    """Of exp(a t − t²/2) on t > 0."""
+    near = np.minimum(a, 20)
+    return np.log(erfcx(-near * 0.5**0.5) / 2) + LOG_ROOT + (a - near) * (a + near) / 2
+
+
+def _half_line(a: Array) -> Jet:
+    log_mass = _log_mass(a)
+    ratio = np.exp(-log_mass)
+    mean = a + ratio
+    variance, far = 1 - mean * ratio, a < -15
+    if far.any():  # Laplace's continued fraction.
+        rest = np.zeros(far.sum())
+        for term in range(14, 1, -1):
+            rest = term / (rest - a[far])
+        mean[far] = 1 / (rest - a[far])
+        variance[far] = mean[far] * (rest - mean[far])
+    return log_mass, mean, variance
+
+
+def _draw(a: Array, log_mass: Array, uniform: Array) -> Array:
+    tail = np.log(uniform)
+    t = a - ndtri_exp(tail + np.minimum(log_mass - a * a / 2 - LOG_ROOT, 0))
+    far = a < -300
+    if far.any():
+        rate = -a[far] - 1 / a[far]
+        t[far] = -2 * tail[far] / (rate + np.sqrt(rate**2 - 2 * tail[far]))
+    return t
+
+
+@dataclass(frozen=True, eq=False)
+class Orthants:
+    """A batch of correlation matrices R, (b, k, k), and their inverses Q."""
+
+    R: Array
+    Q: Array
+
+    def __getitem__(self, rows: Array) -> "Orthants":
+        return Orthants(self.R[rows], self.Q[rows])
+
+    def unconfined(self, eta: Array) -> Jet:
+        mean = times(self.R, eta)
+        log_volume = np.linalg.slogdet(self.R)[1] / 2 + eta.shape[1] * LOG_ROOT
+        return np.sum(eta * mean, axis=1) / 2 + log_volume, mean, self.R
+
+    def approximate(self) -> Partition:
+        """Each edge is replaced by a Gaussian factor, which is remembered between calls."""
+        sites, identity = np.zeros((2, *self.R.shape[:2])), np.eye(self.R.shape[1])
+
+        def partition(eta: Array, rows: Array) -> Jet:
+            value, mean, cov = np.empty(len(eta)), np.empty(eta.shape), np.empty(self.R[rows].shape)
+            left = np.arange(len(eta))
+            for sweep in range(200):
+                (tau, nu), Q = sites[:, rows[left]], self.Q[rows[left]]
+                V = np.linalg.inv(Q + tau[:, None] * identity)
+                mu, v = times(V, eta[left] + nu), V.diagonal(0, 1, 2)
+                # Each coordinate's marginal without its own factor.
+                p = np.einsum("bij,bji->bi", Q, V) / v
+                h = eta[left] - times(Q, mu) + p * mu
+                log_mass, first, second = _half_line(h / np.sqrt(p))
+                first, second = first / np.sqrt(p), second / p
+                wanted = np.stack([np.maximum(1 / second - p, 0), first / second - h])
+                sites[:, rows[left]] += np.nan_to_num(wanted - [tau, nu]) / (1 + (sweep > 5))
+                terms = (eta[left] + nu - mu / v) * mu / 2 + log_mass - np.log(p * v) / 2
+                value[left] = terms.sum(axis=1) + np.linalg.slogdet(V)[1] / 2
+                mean[left], cov[left] = mu, V
+                miss = np.abs(first - mu) / np.sqrt(v) + np.abs(second / v - 1)
+                left = left[miss.max(axis=1, initial=0) > (1e-12 if len(identity) < 2 else 1e-6)]
+                if not len(left) or (len(identity) < 2 and sweep):
+                    break
+            return value, mean, cov
+
+        return partition
+
+    def sampled(self, anchor: Array, near: Jet, points: Array) -> Partition:
+        """Holds for η close to `anchor`, where `near` is the approximate jet."""
+        count, size = anchor.shape
+        if size < 2:
+            return self.approximate()
+        # The most confined coordinates go first. The others' edges are felt as slopes.
+        order = np.argsort(near[2].diagonal(0, 1, 2), axis=1)
+        place = np.arange(count)[:, None], order
+        L = np.linalg.cholesky(self.R[place[0][..., None], order[..., None], order[:, None]])
+        centre, held = near[1], times(self.Q, near[1])
+        slope, steps = (anchor - held)[place], np.zeros((count, size, points.shape[1]))
+        log_weights = np.sum(centre * held, axis=1)[:, None] / 2 - np.log(points.shape[1])
+        offsets = np.empty(steps.shape)
+        for j in range(size):
+            width, own = L[:, j, j, None], centre[place][:, j, None]
+            start = (own + (L[:, None, j, :j] @ steps[:, :j])[:, 0]) / width
+            a = start + slope[:, j, None] * width
+            log_mass = _log_mass(a)
+            t = _draw(a, log_mass, points[..., j])
+            steps[:, j], offsets[place[0][:, 0], order[:, j]] = t - start, t * width - own
+            log_weights = log_weights + log_mass - start**2 / 2 + np.log(width)
+
+        def partition(eta: Array, rows: Array) -> Jet:
+            step, u = eta - anchor[rows], offsets[rows]
+            weights = log_weights[rows] + (step[:, None] @ u)[:, 0]
+            top = weights.max(axis=1)
+            weights = np.exp(weights - top[:, None])
+            mass = weights.sum(axis=1)
+            weighted = u * (weights / mass[:, None])[:, None]
+            mean = weighted.sum(axis=2)
+            cov = weighted @ u.mT - mean[:, None] * mean[..., None]
+            value = top + np.log(mass) + np.sum(step * centre[rows], axis=1)
+            return value, mean + centre[rows], cov
+
+        return partition
+
+    def law(self, mean: Array, points: Array) -> Jet:
+        """log P(u > 0), and E[u] − `mean` and Cov[u] given that, for u ~ N(mean, R)."""
+        mean, rows = np.minimum(mean, FAR), np.arange(len(mean))
+        eta = times(self.Q, mean)
+        value, first, cov = self.sampled(eta, self.approximate()(eta, rows), points)(eta, rows)
+        return value - self.unconfined(eta)[0], first - mean, cov
+
+    def _objective(self, u: Array, partition: Partition, log_floor: Array | None) -> Objective:
+        """log f_k − log Z_k at u, in the difference between η and MSL's."""
+        origin = times(self.Q, u)
+
+        def objective(step: Array, rows: Array) -> Jet:
+            eta = origin[rows] + step
+            value, mean, cov = partition(eta, rows)
+            if log_floor is not None:
+                whole = self[rows].unconfined(eta)
+                log_pi = value - whole[0], mean - whole[1], cov - whole[2]
+                log_z = formulas.log_normaliser("normalized", log_pi, log_floor[rows])
+                value, mean, cov = (a + b for a, b in zip(whole, log_z, strict=True))
+            return np.sum((eta - origin[rows] / 2) * u[rows], axis=1) - value, u[rows] - mean, -cov
+
+        return objective
+
+    def fit(self, u: Array, log_floors: Array | None, points: Array) -> tuple[Array, Array]:
+        """The maximising mean less u, and the Hessian in η; NaN where there is no maximum.
+
+        Each row is solved once for each of its sets of `points`, (b, sets, points, k). With
+        `log_floors`, (b, sets), this is MSNL; without, PSML.
+        """
+        u, (count, sets, _, size) = np.minimum(u, FAR), points.shape
+        partition, copies = self.approximate(), np.arange(count).repeat(sets)
+        rough = self._objective(u, partition, None if log_floors is None else log_floors.mean(1))
+        step = maximise(rough, 0 * u, 1e-3)[0]
+        anchor = times(self.Q, u) + step
+        near = partition(anchor, np.arange(count))
+        each, floors = self[copies], None if log_floors is None else log_floors.ravel()
+        near = near[0][copies], near[1][copies], near[2][copies]
+        partition = each.sampled(anchor[copies], near, points.reshape(count * sets, -1, size))
+        objective = each._objective(u[copies], partition, floors)
+        step, converged = maximise(objective, step[copies], TOLERANCE if size < 2 else 1e-4)
+        step[~converged] = np.nan
+        bend = objective(np.nan_to_num(step), np.arange(len(step)))[2]
+        return times(each.R, step).reshape(count, sets, size), bend.reshape(count, sets, size, size)
+
+
+def log_slabs(columns: Array, centre: Array, half_width: float, points: Array) -> Array:
+    """log P(|centre + columnsᵀ w| ≤ half_width) for standard normal w, by each scrambling."""
+    lengths = np.linalg.norm(columns, axis=0) + 1e-100 * half_width
+    order = np.argsort((half_width - np.abs(centre)) / lengths)
+    L, centre = np.linalg.qr(columns[:, order]).R.T, centre[order]
+    size, shape = L.shape[1], points.shape[:2]
+    w, log_weights = np.zeros((size, *shape)), np.full(shape, -np.log(shape[1]))
+    for j in range(size):
+        value = (centre[j] + np.tensordot(L[j, :j], w[:j], 1)) * np.copysign(1, L[j, j])
+        width = max(abs(L[j, j]), 1e-100 * half_width)
+        low, high = (-half_width - np.abs(value)) / width, (half_width - np.abs(value)) / width
+        mass = normal.loginterval(low, high)
+        tail = np.logaddexp(normal.logcdf(low), mass + np.log(points[..., j]))
+        w[j] = np.clip(ndtri_exp(np.minimum(tail, 0)), -1e3, 1e3) * np.copysign(1, value)
+        log_weights += mass
+    for j in range(size, len(L)):  # With more columns than rows, the rest are settled.
+        log_weights[np.abs(centre[j] + np.tensordot(L[j], w, 1)) > half_width] = -np.inf
+    return logsumexp(log_weights, axis=1)

@@ -1,0 +1,103 @@
+"""Log probabilities that stay finite and accurate where the probabilities underflow.
+
+Arguments broadcast. Results are float64, or with `dps=` mpmath numbers right to that many digits.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from postselect.numeric.arrays import Array, as_array, working_digits
+from postselect.numeric.tails import special
+from postselect.symbolic.errors import InputError
+
+LARGEST = 1e300
+LEAST_DF = 1e-100
+LARGEST_Z = 1e154
+
+
+def ncx2_logcdf(x: Any, df: Any, nc: Any, dps: int | None = None) -> Any:
+    """log P(T <= x), where T is χ² with `df` degrees of freedom and noncentrality `nc`."""
+    with working_digits(dps):
+        return special.ncx2_logcdf(*_ncx2_arguments(df, nc, dps, x=x))
+
+
+def ncx2_logsf(x: Any, df: Any, nc: Any, dps: int | None = None) -> Any:
+    """log P(T > x), where T is χ² with `df` degrees of freedom and noncentrality `nc`."""
+    with working_digits(dps):
+        return special.ncx2_logsf(*_ncx2_arguments(df, nc, dps, x=x))
+
+
+def ncx2_logpdf(x: Any, df: Any, nc: Any, dps: int | None = None) -> Any:
+    """The log density at x of χ² with `df` degrees of freedom and noncentrality `nc`."""
+    with working_digits(dps):
+        return special.ncx2_logpdf(*_ncx2_arguments(df, nc, dps, x=x))
+
+
+def ncx2_loginterval(lo: Any, hi: Any, df: Any, nc: Any, dps: int | None = None) -> Any:
+    """log P(lo < T <= hi), where T is χ² with `df` degrees of freedom and noncentrality `nc`."""
+    with working_digits(dps):
+        lo, hi, df, nc = _ncx2_arguments(df, nc, dps, lo=lo, hi=hi)
+        _require(lo <= hi, "lo must not exceed hi; swap them")
+        return special.ncx2_loginterval(lo, hi, df, nc)
+
+
+def normal_logcdf(z: Any, dps: int | None = None) -> Any:
+    """log P(Z <= z), for a standard normal Z."""
+    with working_digits(dps):
+        return special.normal_logcdf(_points(z, "z", LARGEST_Z, dps))
+
+
+def normal_logsf(z: Any, dps: int | None = None) -> Any:
+    """log P(Z > z), for a standard normal Z."""
+    with working_digits(dps):
+        return special.normal_logcdf(-_points(z, "z", LARGEST_Z, dps))
+
+
+def normal_loginterval(a: Any, b: Any, dps: int | None = None) -> Any:
+    """log P(a < Z <= b), for a standard normal Z. Either end may be infinite."""
+    with working_digits(dps):
+        a, b = _broadcastable(a=_points(a, "a", LARGEST_Z, dps), b=_points(b, "b", LARGEST_Z, dps))
+        _require(a <= b, "a must not exceed b; swap them")
+        return special.normal_loginterval(a, b)
+
+
+def _require(holds: Any, message: str) -> None:
+    if not np.all(holds):
+        raise InputError(message)
+
+
+def _within(value: Any, name: str, largest: float, dps: int | None) -> Array:
+    array = as_array(value, name, exact=dps is not None)
+    _require(abs(array) <= largest, f"{name} is past the limit of {largest:g} in size; rescale it")
+    return array
+
+
+def _points(value: Any, name: str, largest: float, dps: int | None) -> Array:
+    """Like `_within`, but a distribution function may be asked about ±∞."""
+    try:
+        return _within(value, name, largest, dps)
+    except InputError:
+        array = np.asarray(value, dtype=object)
+        infinite = (array == np.inf) | (array == -np.inf)
+        if np.ma.is_masked(value) or not np.any(infinite):
+            raise
+    points = _within(np.where(infinite, 0, array), name, largest, dps)
+    return np.where(infinite, np.where(array == np.inf, np.inf, -np.inf), points)
+
+
+def _broadcastable(**arrays: Array) -> tuple[Array, ...]:
+    try:
+        np.broadcast(*arrays.values())
+    except ValueError:
+        shapes = ", ".join(f"{name} {array.shape}" for name, array in arrays.items())
+        raise InputError(f"the shapes do not broadcast together: {shapes}") from None
+    return tuple(arrays.values())
+
+
+def _ncx2_arguments(df: Any, nc: Any, dps: int | None, **ends: Any) -> tuple[Array, ...]:
+    points = {name: _points(value, name, LARGEST, dps) for name, value in ends.items()}
+    df, nc = _within(df, "df", LARGEST, dps), _within(nc, "nc", LARGEST, dps)
+    _require(df >= LEAST_DF, f"df must be positive, and at least {LEAST_DF:g}")
+    _require(nc >= 0, "nc must be zero or positive")
+    return _broadcastable(**points, df=df, nc=nc)

@@ -1,0 +1,88 @@
+"""A user's own Python file: running it, and finding the formulas in it."""
+
+import contextlib
+import runpy
+import sys
+import traceback
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from postselect.symbolic.errors import DerivationError, InputError
+
+
+def load(path: str | Path) -> dict[str, Any]:
+    """Run the file and return its names. What it prints goes to stderr, to keep --json clean."""
+    path = Path(path)
+    if not path.is_file():
+        raise InputError(f"{path} is not a file")
+    folder = str(path.resolve().parent)
+    sys.path.insert(0, folder)
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            return runpy.run_path(str(path), run_name="postselect_user_file")
+    except (Exception, SystemExit) as error:
+        lines = [
+            frame.lineno
+            for frame in traceback.extract_tb(error.__traceback__)
+            if frame.filename == str(path)
+        ]
+        line = lines[-1] if lines else getattr(error, "lineno", None)
+        text = error.msg if isinstance(error, SyntaxError) else str(error)
+        place = f"{path}, line {line}" if line else str(path)
+        raise InputError(f"{place}: {type(error).__name__}: {' '.join(text.split())}") from error
+    finally:
+        with contextlib.suppress(ValueError):
+            sys.path.remove(folder)
+
+
+def formulas_in(path: str | Path, interpretations: Sequence[str] | None = None) -> list[Any]:
+    """The Formulas of each model, bound and problem that the file names.
+
+    A model that is in no bound gets its CRB, or its MCRB if the file has a model called `truth`.
+    In a file with a problem, the models are taken to be its parts and get no bound.
+    """
+    from postselect.information import InformationBound, crb, mcrb
+    from postselect.problem import Problem
+    from postselect.symbolic.models.model import Model
+    from postselect.symbolic.printing import Formulas
+    from postselect.symbolic.selection.interpretations import INTERPRETATIONS
+
+    names = load(path)
+    bounds = [value for value in names.values() if isinstance(value, InformationBound)]
+    models = {name: value for name, value in names.items() if isinstance(value, Model)}
+    problems = {value: name for name, value in names.items() if isinstance(value, Problem)}
+    if problems:
+        return [bound.formulas() for bound in bounds] + [
+            replace(formulas, title=f"{name}{label}: {formulas.title}")
+            for problem, name in problems.items()
+            for interpretation in interpretations or INTERPRETATIONS
+            for label, formulas in _per_candidate(problem, interpretation)
+        ]
+    if not bounds and not any(model.blocks for model in models.values()):
+        raise InputError(f"{path} names no ps.Model with parameters, ps.crb, ps.mcrb or ps.Problem")
+    truth = models.get("truth") if len(models) > 1 else None
+    truths = [truth, *(bound.truth for bound in bounds)]
+    fitted = [bound.model for bound in bounds]
+    found = []
+    for name, model in models.items():
+        if model.blocks and (model in fitted or model not in truths):
+            entries = {"log-density": model.log_pdf, "score": model.score}
+            with contextlib.suppress(DerivationError):
+                entries["Hessian"] = model.hessian
+            found.append(Formulas(name, entries))
+            if model not in fitted:
+                found.append((mcrb(model, truth) if truth else crb(model)).formulas())
+    return found + [bound.formulas() for bound in bounds]
+
+
+def _per_candidate(problem: Any, interpretation: str) -> list[tuple[str, Any]]:
+    """Supports are too many to list, so the one that keeps the first coordinate stands for all."""
+    from postselect.numeric.structures.supports import ByMask
+
+    parts = problem.derive(interpretation)
+    if isinstance(parts, ByMask):
+        mask = [k == 0 for k in range(parts._size)]
+        return [(", with only the first coordinate kept", parts[mask].formulas)]
+    return [("", part.formulas) for part in parts]

@@ -1,0 +1,1 @@
+"""Matrices of symbolic size: declared structure, a normal form and differentiation."""

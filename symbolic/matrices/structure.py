@@ -1,0 +1,181 @@
+"""Matrix symbols with declared structure, which simplification uses and evaluation checks."""
+
+from typing import Any
+
+import sympy as sp
+from sympy.core.symbol import Str
+
+from postselect.symbolic.errors import InputError
+from postselect.symbolic.matrices.trees import as_expression, remembered
+
+
+class Declared(sp.MatrixSymbol):
+    """A matrix symbol that knows whether it is real, Hermitian and positive definite."""
+
+    real_valued = True
+    self_adjoint = False
+    definite = False
+
+    @property
+    def H(self) -> Any:
+        """The conjugate transpose, which SymPy spells so only for explicit matrices."""
+        return self.adjoint()
+
+    def _eval_transpose(self) -> Any:
+        return self if self.real_valued and self.self_adjoint else sp.Transpose(self)
+
+    def _eval_adjoint(self) -> Any:
+        if self.self_adjoint:
+            return self
+        return sp.Transpose(self) if self.real_valued else sp.Adjoint(self)
+
+    def _eval_conjugate(self) -> Any:
+        if self.real_valued:
+            return self
+        return sp.Transpose(self) if self.self_adjoint else sp.Adjoint(sp.Transpose(self))
+
+
+class RealMatrix(Declared):
+    pass
+
+
+class ComplexMatrix(Declared):
+    real_valued = False
+
+
+class Symmetric(Declared):
+    self_adjoint = True
+
+
+class Hermitian(ComplexMatrix):
+    self_adjoint = True
+
+
+class PositiveDefinite(Symmetric):
+    definite = True
+
+
+class ComplexPositiveDefinite(Hermitian):
+    definite = True
+
+
+class Projector(Symmetric):
+    """An orthogonal projector. Its last two arguments are tuples, empty where nothing is known."""
+
+    def __new__(cls, name: Any, n: Any, m: Any, rank: Any, annihilates: Any) -> Any:
+        return sp.Basic.__new__(cls, *sp.MatrixSymbol(name, n, m).args, rank, annihilates)
+
+    @property
+    def rank(self) -> Any:
+        return next(iter(self.args[3]), None)
+
+    @property
+    def annihilates(self) -> Any:
+        return next(iter(self.args[4]), None)
+
+
+class ComplexProjector(Projector):
+    real_valued = False
+
+
+def _size(value: Any, name: str) -> Any:
+    try:
+        size = sp.sympify(value, strict=True)
+    except sp.SympifyError:
+        size = None
+    if not isinstance(size, sp.Expr) or size.is_integer is False or size.is_negative:
+        raise InputError(f"{name} must be a whole number or a SymPy symbol, not {value!r}")
+    return size
+
+
+def _declare(kind: type, name: str, n: Any, m: Any, *rest: Any) -> Any:
+    if not isinstance(name, str):
+        raise InputError(f"name must be text, not {name!r}")
+    return kind(Str(name), _size(n, "n"), _size(m, "m"), *rest)
+
+
+def real_matrix(name: str, n: Any, m: Any = 1) -> Any:
+    """A real n × m matrix: conjugation leaves it alone."""
+    return _declare(RealMatrix, name, n, m)
+
+
+def complex_matrix(name: str, n: Any, m: Any = 1) -> Any:
+    """A complex n × m matrix: derivatives with respect to it are Wirtinger derivatives."""
+    return _declare(ComplexMatrix, name, n, m)
+
+
+def symmetric(name: str, n: Any) -> Any:
+    """A real symmetric n × n matrix."""
+    return _declare(Symmetric, name, n, n)
+
+
+def hermitian(name: str, n: Any) -> Any:
+    """A complex n × n matrix that equals its conjugate transpose."""
+    return _declare(Hermitian, name, n, n)
+
+
+def positive_definite(name: str, n: Any, complex: bool = False) -> Any:
+    """A symmetric positive definite matrix, or with `complex` a Hermitian one."""
+    return _declare(ComplexPositiveDefinite if complex else PositiveDefinite, name, n, n)
+
+
+def projector(
+    name: str, n: Any, rank: Any = None, annihilates: Any = None, complex: bool = False
+) -> Any:
+    """An orthogonal projector P, with trace `rank` and P·`annihilates` = 0.
+
+    It is real, unless `complex` is set or the matrix that it annihilates is declared complex.
+    """
+    n = _size(n, "n")
+    ranks = [] if rank is None else [_size(rank, "rank")]
+    if ranks and (n - ranks[0]).is_negative:
+        raise InputError(f"rank is {rank}, more than the size {n}")
+    if annihilates is not None:
+        if not isinstance(annihilates, sp.MatrixExpr | sp.MatrixBase) or annihilates.rows != n:
+            raise InputError(f"annihilates must be a SymPy matrix with {n} rows")
+        annihilates = sp.sympify(annihilates, strict=True)
+        complex = complex or is_complex(annihilates)
+    killed = [] if annihilates is None else [annihilates]
+    kind = ComplexProjector if complex else Projector
+    return _declare(kind, name, n, n, sp.Tuple(*ranks), sp.Tuple(*killed))
+
+
+def is_real(matrix: Any) -> bool:
+    """Whether this symbol is declared real. A plain MatrixSymbol is neither real nor complex."""
+    return isinstance(matrix, Declared) and matrix.real_valued
+
+
+def is_hermitian(matrix: Any) -> bool:
+    """Whether this symbol is declared Hermitian, as a real symmetric one is."""
+    return isinstance(matrix, Declared) and matrix.self_adjoint
+
+
+def is_symmetric(matrix: Any) -> bool:
+    """Whether this symbol is declared real and symmetric."""
+    return is_real(matrix) and is_hermitian(matrix)
+
+
+def is_positive_definite(matrix: Any) -> bool:
+    """Whether this symbol is declared positive definite."""
+    return isinstance(matrix, Declared) and matrix.definite
+
+
+def is_projector(matrix: Any) -> bool:
+    """Whether this symbol is declared an orthogonal projector."""
+    return isinstance(matrix, Projector)
+
+
+def is_complex(expr: Any) -> bool:
+    """Whether `expr` holds the imaginary unit or a symbol declared complex, outside |·|, Re, Im."""
+    return _is_complex(as_expression(expr))
+
+
+@remembered
+def _is_complex(expr: Any) -> bool:
+    if isinstance(expr, sp.MatrixSymbol):
+        return isinstance(expr, Declared) and not expr.real_valued
+    if isinstance(expr, sp.Symbol | sp.IndexedBase):
+        return bool(expr.is_complex and not expr.is_real)
+    if isinstance(expr, sp.Abs | sp.re | sp.im | sp.arg):
+        return False
+    return expr is sp.I or any(map(_is_complex, expr.args))

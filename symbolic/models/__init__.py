@@ -1,0 +1,1 @@
+"""One model with no selection: its density, expectations and information."""

@@ -1,0 +1,136 @@
+"""From a user's description to the fields of a Model: its data and their log-density."""
+
+from typing import Any
+
+import numpy as np
+import sympy as sp
+from sympy.matrices.expressions.matexpr import MatrixElement
+
+from postselect.symbolic.errors import InputError
+from postselect.symbolic.matrices.structure import complex_matrix
+from postselect.symbolic.matrices.trees import as_expression
+from postselect.symbolic.models.draws import (
+    INDEX,
+    VALUE,
+    Draws,
+    Support,
+    entry_of,
+    per_draw,
+)
+from postselect.symbolic.models.parameters import (
+    named_symbols,
+)
+
+
+def as_count(n: Any, snapshots: Any) -> Any:
+    if n is not None and snapshots is not None:
+        raise InputError("n and snapshots mean the same; give one")
+    if n is None and snapshots is None:
+        return None
+    count = as_expression(snapshots if n is None else n, "n")
+    count = sp.Integer(count) if count.is_Float and count % 1 == 0.0 else count
+    if count.is_Matrix or (count.is_number and not (count.is_Integer and count > 0)):
+        raise InputError(f"n must be a positive whole number or a symbol, not {count}")
+    return count
+
+
+def as_scalar(expr: Any) -> sp.Expr:
+    if expr.is_Matrix and expr.shape != (1, 1):
+        raise InputError(f"log_pdf must be a scalar, not a {expr.shape} matrix")
+    if isinstance(expr, sp.MatrixBase):
+        return expr[0, 0]
+    return sp.Trace(expr) if expr.is_Matrix else expr
+
+
+def as_matrix(value: Any, name: str) -> Any:
+    """A matrix expression or a scalar, from those or from nested lists and arrays."""
+    if isinstance(value, list | tuple | np.ndarray) or hasattr(value, "to_numpy"):
+        array = np.array(value, dtype=object)
+        entries = [as_expression(entry, name) for entry in array.flat]
+        if array.ndim > 2 or not entries:
+            raise InputError(f"{name} must be a vector or a matrix, not of shape {array.shape}")
+        rows = len(array) if array.ndim else 1
+        value = sp.ImmutableMatrix(rows, len(entries) // rows, entries)
+    value = as_expression(value, name)
+    if value.has(sp.nan, sp.oo, -sp.oo):
+        raise InputError(f"{name} holds NaN or infinity")
+    return value
+
+
+def variance_of(cov: Any) -> sp.Expr | None:
+    if not cov.is_Matrix:
+        return cov
+    if isinstance(cov, sp.MatrixBase):
+        return cov[0] if cov.is_square and cov == cov[0] * sp.eye(cov.rows) else None
+    scale, matrix = cov.as_coeff_mmul()
+    return scale if matrix.doit().is_Identity else None
+
+
+def independent_fields(
+    term: sp.Expr, count: Any, support: Support, name: str, covariates: Any, index: Any
+) -> dict[str, Any]:
+    term, count, constants = per_draw(term, count, covariates, index)
+    data = sp.MatrixSymbol(name, count, 1)
+    return {
+        "log_pdf": sp.Sum(
+            term.xreplace({VALUE: MatrixElement(data, INDEX, 0)}), (INDEX, 0, count - 1)
+        ),
+        "data": data,
+        "draws": Draws(term, count, support),
+        "support": support,
+        "constants": tuple(constants),
+    }
+
+
+def repeated_fields(single: Any, count: sp.Expr) -> dict[str, Any]:
+    """Independent copies of a vector of data, side by side."""
+    one, copy = single.data, sp.Dummy("t", integer=True)
+    if isinstance(one, sp.IndexedBase) or one.cols != 1 or not sp.S(one.rows).is_Integer:
+        raise InputError("n needs data that is a list of Symbols, or a column of a known size")
+    data = sp.MatrixSymbol("X", one.rows, count)
+    column = sp.ImmutableMatrix([MatrixElement(data, k, copy) for k in range(one.rows)])
+    changes = (
+        dict(zip(one, column, strict=True)) if isinstance(one, sp.MatrixBase) else {one: column}
+    )
+    log_pdf = sp.Sum(single.log_pdf.xreplace(changes), (copy, 0, count - 1))
+    return {
+        "log_pdf": log_pdf,
+        "data": data,
+        "single": single,
+        "repeats": count,
+        "support": single.support,
+    }
+
+
+def gaussian_fields(
+    mean: Any, cov: Any, variance: Any, circular: bool, columns: Any
+) -> dict[str, Any]:
+    rows, entry = mean.rows, entry_of(mean)
+    name = "y" if "x" in map(str, named_symbols(mean, cov)) else "x"
+    data = (complex_matrix if circular else sp.MatrixSymbol)(name, rows, columns)
+    half, unit = (sp.S.One, sp.pi) if circular else (sp.S.Half, 2 * sp.pi)
+    spread = mean if mean.cols == columns else sp.MatMul(mean, sp.OneMatrix(1, columns))
+    residual = data if entry == 0 else sp.MatAdd(data, -spread)
+    left = sp.Adjoint(residual) if circular else sp.Transpose(residual)
+    if variance is None:
+        misfit = sp.Trace(sp.MatMul(left, sp.Inverse(cov), residual))
+        volume = rows * sp.log(unit) + sp.log(sp.Determinant(cov))
+    else:
+        cov, volume = variance * sp.Identity(rows), rows * sp.log(unit * variance)
+        misfit = sp.Trace(sp.MatMul(left, residual)) / variance
+        if entry is not None and columns == 1 and not isinstance(mean, sp.MatrixBase):
+            error = MatrixElement(data, INDEX, 0) - entry
+            square = error * sp.conjugate(error, evaluate=False) if circular else error**2
+            misfit = sp.Sum(square, (INDEX, 0, rows - 1)) / variance
+    return {
+        "log_pdf": -half * columns * volume - half * misfit,
+        "data": data,
+        "mean": mean,
+        "cov": cov,
+        "variance": variance,
+        "complex": circular,
+    }
+
+
+def normal_term(mean: sp.Expr, variance: sp.Expr) -> sp.Expr:
+    return -((VALUE - mean) ** 2 / variance + sp.log(2 * sp.pi * variance)) / 2

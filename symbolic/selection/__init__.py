@@ -1,0 +1,1 @@
+"""Rules, the three interpretations, and the formulas that follow from them."""
