@@ -148,6 +148,7 @@ class _Sweeps:
             self._measure(tilting, rows[found], samples)
         # A row that is far from this anchor and noisy waits for a nearer one.
         found &= (self.error[rows] < 4 / samples**0.5) | (tilting.distance(self.theta[rows]) < 0.4)
+        found &= np.isfinite(self.error[rows])
         self.converged[rows] = found
         # Clouds are large, so keep one only for the rows that may need to be led back.
         needy = rows if tilting.inside.log_mass < np.log(clouds.RARE) else rows[~found]
@@ -161,7 +162,8 @@ class _Sweeps:
         _, slope, bend = formulas.log_normaliser(
             self.interpretation, tilting.jet(theta, nudged=True), floors[:, None]
         )
-        inverse = np.linalg.pinv(self.likelihood(theta, rows)[2] - bend.mean(axis=0))
+        # One scrambling's complement can exceed 1. The row's error is then NaN, and it moves on.
+        inverse = np.linalg.pinv(np.nan_to_num(self.likelihood(theta, rows)[2] - bend.mean(axis=0)))
         shifts = (inverse @ (slope - slope.mean(axis=0))[..., None])[..., 0] / NUDGE
         width = np.sqrt(np.abs(np.diagonal(inverse, axis1=1, axis2=2)))
         # What no sample reached may still have a probability of a few in `samples`.

@@ -142,7 +142,10 @@ class _NearEdges:
             near = cloud.weights / (spine.margin(cloud.x, k) ** 2 - 0.5 / spine.log_neighbour)
             count = max(FEWEST, self.fits * np.exp(log_p[k]))
             chance = np.minimum(count * (cloud.weights + near / near.sum()) / 2, 1)
-            kept = rng.random(len(cloud)) < chance
+            # Evenly through the sorted chances, so that the kept weights keep their total.
+            order = np.argsort(chance)
+            steps = np.diff(np.floor(np.cumsum(chance[order]) + rng.random()), prepend=0)
+            kept = np.sort(order[steps > 0])
             found[k] = cloud[kept]
             found[k].log_weights[:] -= np.log(chance[kept])
         rare = np.exp([log_p[k] for k in range(spine.count) if k not in found]).sum()
