@@ -21,7 +21,7 @@ def rows():
 
     assert np.allclose(winner.infer(y).interval[0], their_winner(), atol=1e-5)
     times = best_time(lambda: winner.infer(y), 20), best_time(their_winner)
-    yield Row("One interval for the winner", "lassoinf", *times, goal=2)
+    yield Row("One interval for the winner", "lassoinf", *times, goal=10)
 
     X, y = load_diabetes(return_X_y=True)
     y, Q, penalty = (y - y.mean()) / 54, X.T @ X, 2.0
@@ -38,4 +38,4 @@ def rows():
 
     assert np.allclose(our_lasso(), their_lasso(), atol=0.05)
     work = "The lasso on the diabetes data, fit and intervals"
-    yield Row(work, "lassoinf", best_time(our_lasso), best_time(their_lasso), goal=2)
+    yield Row(work, "lassoinf", best_time(our_lasso), best_time(their_lasso), goal=10)
