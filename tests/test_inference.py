@@ -204,6 +204,41 @@ def test_a_tie_is_reported():
         assert result.interval.tolist() == [[-np.inf, np.inf]] and "tie" in result.note
 
 
+SIGNS = np.array([[1, 1, 1], [1, -1, 1], [1, 1, -1], [1, -1, -1.0]])
+
+
+@pytest.mark.parametrize("shift", [0, 0.1, 0.3, 1000.7])
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: ps.order_selection(SIGNS[:, :2], 1),
+        lambda: ps.subspace_detection(SIGNS[:, :1], 1),
+        lambda: ps.lasso(SIGNS, 2),
+    ],
+)
+def test_rounding_does_not_turn_a_tie_into_a_finding(build, shift):
+    # The second column sits exactly on its cut, whichever way the decimals round.
+    result = build().infer(np.array([14, 13, 14, 13]) + shift, contrasts=SIGNS.T[:2])
+    assert result.interval[0] == pytest.approx(result.naive_interval[0])
+    assert result.p_value[1] == pytest.approx(1)
+
+
+def test_ties_in_decimals():
+    winner = ps.winner(3).infer([0.1 + 0.2, 0.3, 0])
+    dropped = ps.thresholding(2, 3, sigma=0.2).infer([0.6, 0], contrasts=[1, 0])
+    for result in (winner, dropped):
+        assert result.interval.tolist() == [[-np.inf, np.inf]] and "tie" in result.note
+
+
+@pytest.mark.parametrize("T", [[0.1, 0.5, 0.2], [0.3, 0.7, 0.2], [1.2, 0.8, 1]])
+def test_a_tie_that_the_target_cannot_move_changes_nothing(T):
+    # Of nested means, the coarsest is independent of every difference.
+    windows = np.abs(np.linspace(-1, 1, 201)) <= np.array([[1], [0.4], [0.15]])
+    weights = windows / windows.sum(axis=1, keepdims=True)
+    result = ps.lepski.problem(4 * weights @ weights.T, [0.05, 0.1, 0.2]).infer(T)
+    assert result.selected == 0 and result.interval == pytest.approx(result.naive_interval)
+
+
 def test_no_selection_gives_the_naive_interval():
     for problem in (ps.subspace_detection(X, 4, sigma).fixed(1), ps.winner(6, sigma).fixed(2)):
         result = problem.infer(PHI)

@@ -29,7 +29,7 @@ class Targets:
     sd: Array
     offsets: Offsets
     method: str = "truncated normal, on the exact selection region"
-    accuracy: str = "about 1e-10, relative"
+    accuracy: str = "about 1e-10, relative; near an edge, the digits that x leaves to its margin"
     note: str = ""
     bias_index: tuple[int, int] | None = None
     """(j, J), where bias bounds come one per candidate and the j-th of J applies."""
@@ -59,8 +59,9 @@ class Inference(Report):
     accuracy: str
 
     shown = (
-        *("selected", "targets", "level", "estimate", "median", "interval", "p_value"),
-        *("naive_interval", "naive_p_value", "theta_interval", "note", "method", "accuracy"),
+        *("selected", "targets", "level", "estimate", "sd", "median", "interval", "p_value"),
+        *("log_p_value", "naive_interval", "naive_p_value", "theta_interval"),
+        *("note", "method", "accuracy"),
     )
 
     def plot(self, ax: Any = None) -> Any:
@@ -108,8 +109,8 @@ def summarise(targets: Targets, selected: Any, level: float, bias_bounds: Any = 
     notes = [targets.note if len(sd) else "the selected model has no coefficients"]
     if tied := [targets.names[i] for i in np.flatnonzero(np.isnan(limits[:, 1])).tolist()]:
         notes.append(
-            f"the data lie exactly on the edge of the selection, as in a tie, and so say nothing "
-            f"about {', '.join(tied[:5])}{', ...' if tied[5:] else ''}"
+            "the data lie on the edge of the selection to within rounding, as in a tie, and so say "
+            f"nothing about {', '.join(tied[:5])}{', ...' if tied[5:] else ''}"
         )
     widened = None if bias_bounds is None else interval + sides * _bias(bias_bounds, targets)
     return Inference(

@@ -52,7 +52,7 @@ def _intervals(keeps: Callable[[Array], Array], grid: Array) -> Array:
     if len(changes) > MAX_EDGES:
         raise ConvergenceError(
             f"the selection changes over {MAX_EDGES} times along one line, which is too fine for "
-            "the search; give the rule a `line`"
+            "the search, or x lies on an edge that runs along the line; give the rule a `line`"
         )
     rising = inside[changes + 1]
     # Each edge lies between a point that keeps the selection and one that loses it.

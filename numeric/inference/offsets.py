@@ -6,6 +6,9 @@ import numpy as np
 
 from postselect.numeric.arrays import Array
 
+ROUNDING = 2e-15
+"""A margin this small, beside the numbers that it came from, is a tie."""
+
 
 class Offsets(NamedTuple):
     """Intervals with ends (lines, pieces). Those with lower ≥ upper are empty.
@@ -39,10 +42,18 @@ def intersection(*regions: Offsets) -> Offsets:
     return complement(*map(complement, regions))
 
 
-def affine(slack: Array, rate: Array) -> Offsets:
-    """Where slack + s·rate ≥ 0 for every constraint; `rate` is (lines, constraints)."""
+def rounded(value: Array, size: Array | float, tolerance: float = ROUNDING) -> Array:
+    """`value`, or zero where it is only the rounding of numbers as large as `size`."""
+    return np.where(np.abs(value) > tolerance * size, value, 0)
+
+
+def affine(slack: Array, rate: Array, size: Array | float = 0) -> Offsets:
+    """Where slack + s·rate ≥ 0 for every constraint; `rate` is (lines, constraints).
+
+    `size` is that of the numbers that each slack came from.
+    """
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-        edge = -slack / rate
+        edge = -rounded(slack, size) / rate
     lower = np.where(rate > 0, edge, np.where((rate == 0) & (slack < 0), np.inf, -np.inf))
     upper = np.where(rate < 0, edge, np.inf)
     return Offsets(
@@ -51,9 +62,9 @@ def affine(slack: Array, rate: Array) -> Offsets:
     )
 
 
-def quadratic(slack: Array, rate: Array, curvature: Array) -> Offsets:
+def quadratic(slack: Array, rate: Array, curvature: Array, size: Array | float = 0) -> Offsets:
     """Where slack + s·rate + s²·curvature ≥ 0 for every constraint, each with slack ≥ 0."""
-    slack = np.maximum(slack, 0)  # The rule has spoken: a slack below zero is rounding.
+    slack = rounded(slack, size).clip(min=0)  # The rule has spoken: a slack below zero is rounding.
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         # This form of the roots does not cancel, so a narrow margin keeps its digits.
         q = -(rate + np.copysign(np.sqrt(rate**2 - 4 * curvature * slack), rate)) / 2

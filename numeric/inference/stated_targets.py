@@ -9,7 +9,7 @@ import numpy as np
 from postselect.numeric.arrays import Array
 from postselect.numeric.inference import line_search
 from postselect.numeric.inference.intervals import Targets
-from postselect.numeric.inference.offsets import Offsets, union
+from postselect.numeric.inference.offsets import Offsets, rounded, union
 from postselect.numeric.inference.targets import along, in_parts, named, part_names
 from postselect.numeric.models.model import NumericModel
 from postselect.numeric.structures.frames import Frame, join_parts, stack_parts
@@ -59,7 +59,7 @@ def stated_targets(
 
         found = line_search.search(keeps, -estimate[i] / sd)
         # A step too small to change x says only that x is on the edge.
-        return np.where(np.abs(found) < 1e-15 * (np.abs(rows[i]) @ np.abs(real)) / sd, 0, found)
+        return rounded(found, np.abs(rows[i]) @ np.abs(real) / sd)
 
     def line(steps: Array) -> Offsets:
         found = [intervals(i, step) for i, step in enumerate(steps)]

@@ -56,7 +56,7 @@ def subspace(frame: Frame, threshold: float, k: int, x: Array, contrasts: Array 
     names = part_names(names) if frame.is_complex else names
     x, sigma = frame.to_real(x), frame.sigma
     residual = frame.residual(x)
-    statistic = float(frame.statistic(residual))
+    statistic, length = float(frame.statistic(residual)), float(np.sqrt(frame.statistic(x)))
 
     def spread(rows: Array) -> Array:
         return sigma**2 * (rows if frame.C is None else rows @ frame.C)
@@ -64,7 +64,7 @@ def subspace(frame: Frame, threshold: float, k: int, x: Array, contrasts: Array 
     def line(steps: Array) -> Offsets:
         moved = frame.residual(steps)
         rate = 2 * frame.whiten(moved) @ frame.whiten(residual) / sigma**2
-        return lines.energy(statistic, rate, frame.statistic(moved), threshold, k)
+        return lines.energy(statistic, rate, frame.statistic(moved), threshold, k, length)
 
     if contrasts is not None:
         return along(x, contrasts, spread, line, names)
@@ -74,7 +74,7 @@ def subspace(frame: Frame, threshold: float, k: int, x: Array, contrasts: Array 
     # The same line for each coordinate, without an N × N matrix of steps.
     variance = np.ones(frame.size) if frame.C is None else np.diagonal(frame.C)
     sd, curvature = sigma * np.sqrt(variance), 1 - (frame.basis**2).sum(axis=1) / variance
-    offsets = lines.energy(statistic, 2 * residual / sd, curvature.clip(min=0), threshold, k)
+    offsets = lines.energy(statistic, 2 * residual / sd, curvature, threshold, k, length)
     return Targets(names, x.copy(), sd, offsets)
 
 
