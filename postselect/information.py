@@ -11,9 +11,12 @@ import sympy as sp
 from postselect.numeric.arrays import Array
 from postselect.numeric.bridge.functions import lambdify, numpy_source
 from postselect.numeric.models import sandwich
+from postselect.numeric.models.arithmetic import (
+    floats,
+)
 from postselect.numeric.models.expectations import QuadratureError
 from postselect.numeric.models.information import Evaluation, evaluate
-from postselect.numeric.models.model import NumericModel, floats
+from postselect.numeric.models.model import NumericModel
 from postselect.numeric.models.values import read_values
 from postselect.symbolic.errors import DerivationError, InputError
 from postselect.symbolic.matrices.structure import is_complex

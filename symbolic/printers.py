@@ -12,13 +12,7 @@ from sympy.printing.str import StrPrinter
 from postselect.symbolic.matrices.algebra import joined
 from postselect.symbolic.matrices.indices import is_delta
 from postselect.symbolic.matrices.normal import canonical, conjugate
-from postselect.symbolic.matrices.trees import (
-    Explicit,
-    free,
-    is_matrix,
-    nodes,
-    raw,
-)
+from postselect.symbolic.matrices.trees import Explicit, free, is_matrix, nodes, raw
 
 _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 _SUBSCRIPTS = str.maketrans("₀₁₂₃₄₅₆₇₈₉", "0123456789")

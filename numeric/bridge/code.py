@@ -9,12 +9,7 @@ import sympy as sp
 from postselect.numeric.tails import special
 from postselect.symbolic.errors import DerivationError, InputError
 from postselect.symbolic.matrices.algebra import Chain, joined
-from postselect.symbolic.matrices.trees import (
-    free,
-    is_matrix,
-    nested,
-    rename,
-)
+from postselect.symbolic.matrices.trees import free, is_matrix, nested, rename
 
 
 class Lines(ABC):

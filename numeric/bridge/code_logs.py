@@ -8,9 +8,7 @@ import sympy as sp
 from postselect.numeric.bridge.code import Lines
 from postselect.symbolic.matrices.normal import conjugate
 from postselect.symbolic.matrices.structure import is_complex
-from postselect.symbolic.matrices.trees import (
-    remembered,
-)
+from postselect.symbolic.matrices.trees import remembered
 from postselect.symbolic.special import NormalLogInterval
 
 

@@ -9,13 +9,7 @@ from postselect.symbolic.errors import DerivationError
 from postselect.symbolic.matrices.algebra import Chain, joined, shape, split, terms, transpose
 from postselect.symbolic.matrices.normal import conjugate
 from postselect.symbolic.matrices.structure import is_projector, is_real
-from postselect.symbolic.matrices.trees import (
-    Explicit,
-    applied,
-    children,
-    is_matrix,
-    remembered,
-)
+from postselect.symbolic.matrices.trees import Explicit, applied, children, is_matrix, remembered
 
 
 class MatrixCode(Lines):

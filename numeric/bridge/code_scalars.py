@@ -17,9 +17,7 @@ from postselect.symbolic.errors import DerivationError
 from postselect.symbolic.matrices.algebra import Chain, split
 from postselect.symbolic.matrices.normal import conjugate
 from postselect.symbolic.matrices.structure import is_complex
-from postselect.symbolic.matrices.trees import (
-    SERIES,
-)
+from postselect.symbolic.matrices.trees import SERIES
 
 _CONSTANTS = {
     sp.pi: "number(+pi)",

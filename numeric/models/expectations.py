@@ -13,9 +13,16 @@ import numpy as np
 import sympy as sp
 
 from postselect.numeric.arrays import Array, exp, is_exact, log, to_mpmath
-from postselect.numeric.models.model import NumericModel, floats, real
+from postselect.numeric.models.arithmetic import (
+    finite_or,
+    floats,
+    is_finite,
+    real,
+)
+from postselect.numeric.models.model import NumericModel
 from postselect.symbolic.errors import ConvergenceError, DerivationError, InputError
-from postselect.symbolic.models.draws import INDEX, VALUE, corners
+from postselect.symbolic.models.corners import corners
+from postselect.symbolic.models.draws import INDEX, VALUE
 
 Integrand = Callable[[Array, slice], Sequence[Array]]
 """From nodes (q, r), and which r observations they belong to, to several functions' values."""
@@ -272,20 +279,3 @@ def _centres(term: sp.Expr) -> list[sp.Expr]:
     lines = {power.base for power in term.atoms(sp.Pow) if power.exp == 2 and power.base.has(VALUE)}
     polys = [line.as_poly(VALUE) for line in sp.ordered(lines)]
     return [-poly.nth(0) / poly.nth(1) for poly in polys if poly is not None and poly.degree() == 1]
-
-
-def is_finite(array: Array) -> Array:
-    return (
-        np.frompyfunc(mpmath.isfinite, 1, 1)(array).astype(bool)
-        if is_exact(array)
-        else np.isfinite(array)
-    )
-
-
-def finite_or(array: Array, other: float) -> Array:
-    """The real, finite entries of `array`, and `other` in place of the rest."""
-    return np.where(
-        is_finite(array) & (real(array) == array),
-        real(array),
-        mpmath.mpf(other) if is_exact(array) else other,
-    )

@@ -9,13 +9,18 @@ import sympy as sp
 
 from postselect.numeric.arrays import Array
 from postselect.numeric.linalg import solve
+from postselect.numeric.models.arithmetic import (
+    cholesky,
+    floats,
+    inner,
+    real,
+)
 from postselect.numeric.models.expectations import Observations, tolerance
-from postselect.numeric.models.model import NumericModel, cholesky, floats, real
+from postselect.numeric.models.model import NumericModel
 from postselect.numeric.models.moments import (
     Moments,
     QuadratureMoments,
     SampledMoments,
-    inner,
     require_normalised,
 )
 from postselect.numeric.newton import Jet

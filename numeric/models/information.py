@@ -4,15 +4,21 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-import mpmath
 import numpy as np
 import sympy as sp
 
-from postselect.numeric.arrays import GUARD_DIGITS, Array, is_exact, to_mpmath, working_digits
-from postselect.numeric.linalg import sandwich, solve
-from postselect.numeric.models.expectations import QuadratureError, is_finite
+from postselect.numeric.arrays import GUARD_DIGITS, Array, to_mpmath, working_digits
+from postselect.numeric.linalg import sandwich
+from postselect.numeric.models.arithmetic import (
+    conditioning,
+    floats,
+    inverse,
+    is_finite,
+    real,
+)
+from postselect.numeric.models.expectations import QuadratureError
 from postselect.numeric.models.gaussian_moments import moments
-from postselect.numeric.models.model import NumericModel, floats, real
+from postselect.numeric.models.model import NumericModel
 from postselect.numeric.models.moments import Moments, SampledMoments
 from postselect.numeric.models.search import global_maximum
 from postselect.numeric.models.values import parameter_vector
@@ -338,34 +344,3 @@ def for_derivatives(numeric: NumericModel) -> NumericModel:
     if model.mean is not None and model.mean.cols == 1 and not model.cov.has(*vectors):
         return numeric
     return numeric if model.mean is None and model.draws is None else numeric.in_scalars()
-
-
-def inverse(matrix: Array) -> Array:
-    """Of a symmetric matrix, which is first scaled to a unit diagonal."""
-    scale = np.abs(np.diagonal(matrix))[:, None] ** -0.5
-    result = solve(matrix * scale * scale.T, np.eye(len(matrix))) * scale * scale.T
-    return (result + result.T) / 2
-
-
-def conditioning(matrix: Array, unit: float) -> tuple[float, list[Any] | None]:
-    """The scaled condition number of a symmetric matrix, negative if it is indefinite.
-
-    With it comes a null vector, unless the matrix is positive definite beyond rounding of `unit`.
-    """
-    scale = np.abs(np.diagonal(matrix)) ** 0.5
-    scale = np.where(scale > 0, scale, 1)
-    scaled = matrix / np.outer(scale, scale)
-    if is_exact(matrix):
-        values = mpmath.eigsy(mpmath.matrix(scaled.tolist()), eigvals_only=True)
-    else:
-        values = np.linalg.eigvalsh(scaled)
-    least, most, noise = values[0], max(values[len(matrix) - 1], 1), 100 * len(matrix) * unit
-    if least > noise:
-        return float(most / least), None
-    direction = np.linalg.eigh(floats(scaled))[1][:, 0]
-    direction = np.where(np.abs(direction) > 1e-7, direction, 0) / floats(scale)
-    direction = direction / direction[np.flatnonzero(direction)[0]]
-    weights = [
-        int(round(w)) if abs(w - round(w)) <= 1e-6 * abs(w) else sp.Float(w, 4) for w in direction
-    ]
-    return -np.inf if least < -noise else np.inf, weights

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from postselect.numeric.arrays import Array
+from postselect.numeric.models.compiled import Compiled
 
 
-def least_squares(numeric: Any, root: Array | None) -> Callable[[Array], tuple[Array, Array]]:
+def least_squares(numeric: Compiled, root: Array | None) -> Callable[[Array], tuple[Array, Array]]:
     """The ML estimator of a linear Gaussian model, whose covariance has Cholesky factor `root`."""
     d, model = numeric.dimension, numeric.model
     offset = numeric.mean(np.zeros(d))
@@ -36,12 +37,12 @@ def least_squares(numeric: Any, root: Array | None) -> Callable[[Array], tuple[A
     return estimate
 
 
-def _stacked(array: Array, numeric: Any) -> Array:
+def _stacked(array: Array, numeric: Compiled) -> Array:
     """A complex model's vectors as real ones of twice the length."""
     return np.concatenate([array.real, array.imag], axis=-1) if numeric.model.complex else array
 
 
-def project(numeric: Any, blocks: Any, x: Array, points: Array) -> Array:
+def project(numeric: Compiled, blocks: Any, x: Array, points: Array) -> Array:
     """Fit the linear `blocks` of `points` (b, g, d) in place; return −RSS, but for a constant."""
     linear = np.flatnonzero(numeric.spread(dict.fromkeys(blocks, 1), 0))
     corners = np.repeat(points[0][:, None], len(linear) + 1, axis=1)

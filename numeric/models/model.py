@@ -1,73 +1,34 @@
 """A model whose other symbols have numbers: its density, its samples and its likeliest θ."""
 
-from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property, lru_cache
+from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
-import mpmath
 import numpy as np
 import sympy as sp
-from sympy.matrices.expressions.matexpr import MatrixElement
 
-from postselect.numeric.arrays import Array, is_exact, to_mpmath
-from postselect.numeric.bridge.functions import lambdify
+from postselect.numeric.arrays import Array
+from postselect.numeric.models.arithmetic import cholesky, floats, real
+from postselect.numeric.models.compiled import Compiled
 from postselect.numeric.models.least_squares import least_squares
 from postselect.numeric.models.quantiles import quantile
 from postselect.numeric.models.search import global_maximum
 from postselect.numeric.newton import Jet, maximise
 from postselect.symbolic.errors import DerivationError, InputError
-from postselect.symbolic.models.draws import INDEX, VALUE, by_entry
+from postselect.symbolic.models.draws import VALUE
 from postselect.symbolic.models.families import SIGN, Law, Z, is_unimodal, law_of
-from postselect.symbolic.models.model import Model, in_scalars
+from postselect.symbolic.models.model import in_scalars
 from postselect.symbolic.models.parameters import named_symbols
 
 PILOT = 64
 
-_NOTHING = sp.Dummy()
-"""Carries the batch shape of θ for a model without parameters."""
 
-
-class NumericModel:
+class NumericModel(Compiled):
     """`model` with numbers from `values`. θ is (..., d) and x is (..., N), both flat.
 
     Data with several columns are flattened row by row. Nothing here checks its arguments, and
     object arrays of mpmath numbers are computed with at the current precision.
     """
-
-    def __init__(self, model: Model, values: Mapping[Any, Any]) -> None:
-        self.model = model
-        stored = {
-            symbol: np.frombuffer(raw, kind).reshape(shape)
-            for symbol, shape, kind, raw in model.constants
-        }
-        self.values = {**stored, **values}
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return NumericModel, (self.model, self.values)
-
-    @cached_property
-    def known(self) -> dict[Any, Any]:
-        """The values, with the sizes that their shapes imply."""
-        known: dict[Any, Any] = {}
-        for symbol, value in self.values.items():
-            shape = symbol.shape if isinstance(symbol, sp.MatrixSymbol) else ()
-            if isinstance(symbol, sp.IndexedBase) and symbol in self.model.symbols:
-                shape = symbol.shape or (self._length,)
-            for size, number in zip(shape, np.shape(value), strict=False):
-                if size.is_Symbol:
-                    known.setdefault(size, number)
-        known |= self.values
-        return {key: value for key, value in known.items() if key not in self.model.blocks}
-
-    @property
-    def _length(self) -> sp.Expr:
-        model = self.model
-        if model.draws is not None:
-            return model.draws.count
-        shape = getattr(model.data, "shape", (1,))
-        if shape is None:
-            raise InputError(f"give the data a length, as in IndexedBase('{model.data}', shape=n)")
-        return sp.prod(shape, sp.S.One)
 
     def in_scalars(self) -> "NumericModel":
         """The same, with a Symbol for each entry of θ."""
@@ -79,115 +40,6 @@ class NumericModel:
             key.xreplace(sizes): value for key, value in self.known.items() if key not in sizes
         }
         return NumericModel(in_scalars(self.model, tuple(sizes.items())), self.known | values)
-
-    def whole(self, size: Any) -> int:
-        """The value of a size."""
-        size = sp.S(size)
-        self._require(size.free_symbols)
-        return int(size.xreplace({symbol: int(self.known[symbol]) for symbol in size.free_symbols}))
-
-    def _require(self, symbols: Any) -> None:
-        if missing := sorted(str(symbol) for symbol in symbols if symbol not in self.known):
-            raise InputError(f"no value is given for {', '.join(missing)}")
-
-    @cached_property
-    def size(self) -> int:
-        return self.whole(self._length)
-
-    @cached_property
-    def widths(self) -> list[int]:
-        """How many entries of θ each block of the parameters takes."""
-        return [1 if block.is_Symbol else self.whole(block.rows) for block in self.model.blocks]
-
-    @cached_property
-    def dimension(self) -> int:
-        return sum(self.widths)
-
-    @property
-    def names(self) -> list[Any]:
-        """The entries of θ."""
-        pairs = zip(self.model.blocks, self.widths, strict=True)
-        return [
-            b if b.is_Symbol else sp.Symbol(f"{b.name}[{k}]")
-            for b, width in pairs
-            for k in range(width)
-        ]
-
-    def spread(self, per_block: Mapping[Any, Any], default: Any) -> Array:
-        """One entry per entry of θ, from one value (or one for each entry) per block."""
-        shape = np.shape(default)
-        parts = [
-            np.broadcast_to(
-                np.reshape(per_block.get(block, default), (-1, *shape)), (width, *shape)
-            )
-            for block, width in zip(self.model.blocks, self.widths, strict=True)
-        ]
-        return np.concatenate([np.empty((0, *shape)), *parts])
-
-    @cached_property
-    def limits(self) -> Array:
-        """(d, 2): the parameter space, from the symbols' assumptions and the model's bounds."""
-        ranges = {
-            block: (0 if block.is_nonnegative else -np.inf, 0 if block.is_nonpositive else np.inf)
-            for block in self.model.blocks
-            if block.is_Symbol
-        }
-        signs = self.spread(ranges, (-np.inf, np.inf))
-        bounds = self.spread(dict(self.model.bounds), (-np.inf, np.inf)).astype(float)
-        return np.clip(bounds, signs[:, :1], signs[:, 1:])
-
-    def admits(self, theta: Array) -> Array:
-        return np.all((theta >= self.limits[:, 0]) & (theta <= self.limits[:, 1]), axis=-1)
-
-    def function(self, exprs: Any, extra_args: Sequence[Any] = ()) -> Callable[..., Any]:
-        """f(theta, *extras), for expressions in the parameters, the values and `extra_args`."""
-        model, extras = self.model, tuple(extra_args)
-        exprs = tuple(exprs) if isinstance(exprs, list) else exprs
-        needed, sizes = _needs(exprs, model.blocks + extras)
-        self._require(needed)
-        names = needed + tuple(size for size in sizes if size in self.known)
-        compiled = lambdify((*(model.blocks or [_NOTHING]), *extras, *names), exprs).unchecked
-        given = [_shaped(name, self.known[name]) for name in names]
-        rounded = [floats(value) for value in given]
-        ends = np.cumsum(self.widths, dtype=int)
-        places = [
-            end - 1 if block.is_Symbol else slice(end - width, end)
-            for block, width, end in zip(model.blocks, self.widths, ends, strict=True)
-        ]
-
-        def evaluate(theta: Array, *arrays: Any) -> Any:
-            theta = np.asarray(theta)
-            arrays = tuple(
-                self._unflattened(array) if arg == model.data else array
-                for arg, array in zip(extras, arrays, strict=True)
-            )
-            numbers = map(to_mpmath, given) if is_exact(theta, *arrays) else rounded
-            blocks = [theta[..., place] for place in places] or [np.zeros(theta.shape[:-1])]
-            return compiled(*blocks, *arrays, *numbers)
-
-        return evaluate
-
-    def _unflattened(self, x: Array) -> Array:
-        data = self.model.data
-        if isinstance(data, sp.MatrixSymbol) and data.cols != 1:
-            return x.reshape(*x.shape[:-1], self.whole(data.rows), self.whole(data.cols))
-        return x[..., 0] if data.is_Symbol and not isinstance(data, sp.IndexedBase) else x
-
-    def per_draw(self, exprs: Sequence[Any]) -> Callable[..., tuple[Array, ...]]:
-        """f(theta, x, draws) for scalars in VALUE and INDEX; the last axis of x follows `draws`."""
-        if not exprs:
-            return lambda *_: ()
-        plain, entries, stand_ins = _without_indexing(tuple(exprs))
-        columns = (
-            self.function([by_entry(entry, self._length) for entry in entries]) if entries else None
-        )
-        compiled = self.function(plain, (VALUE, *stand_ins))
-
-        def evaluate(theta: Array, x: Any = 0.0, draws: Any = slice(None)) -> tuple[Array, ...]:
-            found = (column[..., draws] for column in columns(theta)) if columns else ()
-            return compiled(theta[..., None, :], x, *found)
-
-        return evaluate
 
     @cached_property
     def _log_pdf(self) -> Callable[..., Any]:
@@ -241,20 +93,6 @@ class NumericModel:
         value, score, hessian = map(real, self._jet(theta, x))
         score, hessian = score.reshape(*value.shape, d), hessian.reshape(*value.shape, d, d)
         return self._confined(value, x, theta), score, hessian
-
-    @cached_property
-    def _mean(self) -> Callable[..., Any]:
-        return self.function(self.model.mean)
-
-    def mean(self, theta: Array) -> Array:
-        """A Gaussian model's mean, (..., rows, 1) or (..., rows, columns)."""
-        mean = self._mean(theta)
-        return mean[..., None] if self.model.mean.cols == 1 else mean
-
-    @cached_property
-    def covariance(self) -> Callable[..., Array]:
-        """From θ to a Gaussian model's one variance, or else its covariance matrix."""
-        return self.function(self.model.cov if self.model.variance is None else self.model.variance)
 
     @cached_property
     def law(self) -> Law | None:
@@ -357,61 +195,3 @@ class NumericModel:
         d, model = self.dimension, self.model
         root = None if model.variance is not None else cholesky(self.covariance(np.zeros(d)))
         return least_squares(self, root)
-
-
-def real(array: Any) -> Array:
-    array = np.asarray(array)
-    return (
-        np.asarray(np.frompyfunc(mpmath.re, 1, 1)(array), object) if is_exact(array) else array.real
-    )
-
-
-def cholesky(cov: Array) -> Array:
-    try:
-        if np.allclose(cov, cov.mT.conj(), rtol=1e-9, atol=1e-12 * np.abs(cov).max()):
-            return np.linalg.cholesky(cov)
-    except np.linalg.LinAlgError:
-        pass
-    raise InputError("the covariance is not symmetric and positive definite at these values")
-
-
-def floats(value: Any) -> Array:
-    """Numbers of any kind in double precision."""
-    array = np.asarray(value)
-    if array.dtype != object:
-        return array.astype(np.result_type(array, float), copy=False)
-    array = array.astype(complex)
-    return array if array.imag.any() else array.real
-
-
-def _shaped(symbol: sp.Basic, value: Any) -> Any:
-    """Columns go to the compiled code as 1-D arrays."""
-    is_column = isinstance(symbol, sp.MatrixSymbol) and symbol.cols == 1
-    return np.reshape(value, -1) if is_column else value
-
-
-@lru_cache(maxsize=1024)
-def _needs(exprs: Any, args: tuple[Any, ...]) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
-    """The symbols that must have values, and those that the arguments' shapes could settle."""
-    found = named_symbols(*(exprs if isinstance(exprs, tuple) else [exprs]))
-    entries = {
-        entry for arg in args for entry in (arg if isinstance(arg, sp.MatrixBase) else [arg])
-    }
-    sizes = named_symbols(*args) - entries
-    return tuple(sp.ordered(found - entries - sizes)), tuple(sp.ordered(found & sizes))
-
-
-@lru_cache(maxsize=256)
-def _without_indexing(exprs: tuple[Any, ...]) -> tuple[tuple[Any, ...], list[Any], list[Any]]:
-    """`exprs` with a plain symbol for each array entry that changes from draw to draw."""
-    stand_ins: dict[Any, Any] = {}
-
-    def replace(node: sp.Basic) -> sp.Basic:
-        if not node.has(INDEX):
-            return node
-        if isinstance(node, sp.Symbol | sp.Indexed | MatrixElement | sp.Sum | sp.Trace):
-            return stand_ins.setdefault(node, sp.Symbol(f"entry{len(stand_ins)} ", real=True))
-        return node.func(*map(replace, node.args))
-
-    plain = tuple(replace(sp.S(expr)) for expr in exprs)
-    return plain, list(stand_ins), list(stand_ins.values())

@@ -8,13 +8,20 @@ import numpy as np
 import sympy as sp
 
 from postselect.numeric.arrays import Array, is_exact
-from postselect.numeric.models.expectations import Observations, finite_or, tolerance
-from postselect.numeric.models.model import NumericModel, floats, real
+from postselect.numeric.models.arithmetic import (
+    finite_or,
+    floats,
+    inner,
+    real,
+)
+from postselect.numeric.models.expectations import Observations, tolerance
+from postselect.numeric.models.model import NumericModel
 from postselect.numeric.newton import Jet
 from postselect.symbolic.errors import DerivationError
 from postselect.symbolic.matrices.calculus import gradient, hessian
 from postselect.symbolic.matrices.simplify import simplify
-from postselect.symbolic.models.draws import INDEX, corners
+from postselect.symbolic.models.corners import corners
+from postselect.symbolic.models.draws import INDEX
 from postselect.symbolic.models.information import UNNORMALISED
 from postselect.symbolic.models.model import Model
 
@@ -258,8 +265,3 @@ class SampledMoments(Moments):
         if self.is_fisher and np.any(slope**2 > 36 * np.diagonal(B) / len(self.x)):
             raise DerivationError(f"{UNNORMALISED}; or else the sampler draws from another density")
         return B
-
-
-def inner(left: Array, right: Array) -> Array:
-    """Re tr(leftᵢᴴ rightⱼ)."""
-    return real(np.conj(left).reshape(len(left), -1) @ right.reshape(len(right), -1).T)

@@ -7,10 +7,16 @@ import numpy as np
 
 from postselect.numeric.arrays import Array, as_array, to_mpmath, working_digits
 from postselect.numeric.linalg import sandwich
+from postselect.numeric.models.arithmetic import (
+    conditioning,
+    floats,
+    inverse,
+    real,
+)
 from postselect.numeric.models.expectations import Observations
 from postselect.numeric.models.gaussian_moments import slopes
-from postselect.numeric.models.information import TARGET, conditioning, for_derivatives, inverse
-from postselect.numeric.models.model import NumericModel, floats, real
+from postselect.numeric.models.information import TARGET, for_derivatives
+from postselect.numeric.models.model import NumericModel
 from postselect.numeric.models.moments import draw_jet, require_normalised
 from postselect.numeric.newton import polish
 from postselect.numeric.report import Report

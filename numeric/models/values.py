@@ -8,7 +8,10 @@ import numpy as np
 import sympy as sp
 
 from postselect.numeric.arrays import Array, as_array, whole_number
-from postselect.numeric.models.model import NumericModel, floats
+from postselect.numeric.models.arithmetic import (
+    floats,
+)
+from postselect.numeric.models.model import NumericModel
 from postselect.symbolic.errors import InputError
 from postselect.symbolic.matrices import structure
 from postselect.symbolic.models.model import Model

@@ -7,11 +7,7 @@ from sympy.matrices.expressions.matexpr import MatrixElement
 
 from postselect.symbolic.errors import DerivationError, InputError
 from postselect.symbolic.matrices import structure
-from postselect.symbolic.matrices.algebra import (
-    ZERO,
-    shape,
-    transpose,
-)
+from postselect.symbolic.matrices.algebra import ZERO, shape, transpose
 from postselect.symbolic.matrices.differentials import NOT_ANALYTIC, Variable, d, d_entry
 from postselect.symbolic.matrices.indices import matrix_of
 from postselect.symbolic.matrices.normal import canonical, scalar, under_assumptions

@@ -9,17 +9,8 @@ from sympy.matrices.expressions.matexpr import MatrixElement
 from postselect.symbolic.errors import InputError
 from postselect.symbolic.matrices.structure import complex_matrix
 from postselect.symbolic.matrices.trees import as_expression
-from postselect.symbolic.models.draws import (
-    INDEX,
-    VALUE,
-    Draws,
-    Support,
-    entry_of,
-    per_draw,
-)
-from postselect.symbolic.models.parameters import (
-    named_symbols,
-)
+from postselect.symbolic.models.draws import INDEX, VALUE, Draws, Support, entry_of, per_draw
+from postselect.symbolic.models.parameters import named_symbols
 
 
 def as_count(n: Any, snapshots: Any) -> Any:

@@ -13,6 +13,7 @@ from postselect.symbolic.errors import DerivationError, InputError
 from postselect.symbolic.matrices.calculus import gradient, hessian
 from postselect.symbolic.matrices.structure import is_complex, positive_definite
 from postselect.symbolic.matrices.trees import as_expression
+from postselect.symbolic.models.corners import score_jumps
 from postselect.symbolic.models.draws import (
     INDEX,
     VALUE,
@@ -21,14 +22,9 @@ from postselect.symbolic.models.draws import (
     as_support,
     by_entry,
     constant,
-    counted_from_zero,
     entry_of,
     free_indices,
-    log_density,
     per_draw,
-    score_jumps,
-    split_log_pdf,
-    split_logs,
 )
 from postselect.symbolic.models.log_densities import (
     as_count,
@@ -48,6 +44,8 @@ from postselect.symbolic.models.parameters import (
     named_symbols,
     real_parts,
 )
+from postselect.symbolic.models.sums import counted_from_zero, split_log_pdf
+from postselect.symbolic.models.variables import log_density, split_logs
 
 LARGEST_WRITTEN_OUT = 400
 """A numeric covariance with more entries than this is held as a named constant."""

@@ -1,0 +1,52 @@
+"""Where a log-density is not smooth in the observation."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import sympy as sp
+from sympy.matrices.expressions.matexpr import MatrixElement
+
+from postselect.symbolic.errors import DerivationError
+from postselect.symbolic.models.draws import VALUE
+
+
+def corners(term: sp.Expr, params: Sequence[Any]) -> list[sp.Expr]:
+    """The values of an observation at which `term` may not be smooth."""
+    edges = [node.args[0] for node in term.atoms(sp.Abs, sp.sign, sp.Heaviside)]
+    edges += [node.lhs - node.rhs for node in term.atoms(sp.Rel)]
+    edges += [a - b for node in term.atoms(sp.Max, sp.Min) for a, b in sp.subsets(node.args, 2)]
+    found = set()
+    while edges:
+        edge = edges.pop()
+        if inner := [node for node in sp.ordered(edge.atoms(sp.Abs)) if node.has(VALUE)]:
+            edges += [edge.xreplace({inner[0]: sign * inner[0].args[0]}) for sign in (1, -1)]
+        elif edge.has(VALUE):
+            base = sp.log(VALUE) if edge.has(sp.log(VALUE)) else VALUE
+            poly = edge.as_poly(base)
+            if poly is not None and poly.degree() <= 2 and not sp.Tuple(*poly.coeffs()).has(VALUE):
+                found |= {root if base == VALUE else sp.exp(root) for root in sp.roots(poly)}
+            elif edge.has(*params):
+                raise DerivationError(f"cannot locate the corner of the log-density at {edge} = 0")
+    return list(sp.ordered(found))
+
+
+def score_jumps(term: sp.Expr, params: Sequence[Any]) -> bool:
+    """Whether the slope of `term` jumps at a corner that moves with the parameters."""
+    moving = [corner for corner in corners(term, params) if corner.has(*params)]
+    if not moving:
+        return False
+    whole, rng = sp.Tuple(term, *moving), np.random.default_rng(0)
+    leaves = sp.ordered(
+        whole.atoms(sp.Symbol, sp.Indexed, MatrixElement, sp.Sum, sp.Trace) - {VALUE}
+    )
+    term, *moving = whole.xreplace({leaf: sp.Rational(rng.integers(20, 90), 97) for leaf in leaves})
+    step = sp.Rational(1, 10**12)
+    bends = (
+        sum(
+            weight * term.subs(VALUE, corner + k * step) for k, weight in ((-1, 1), (0, -2), (1, 1))
+        )
+        for corner in moving
+        if corner.is_real
+    )
+    return any(not abs(complex(sp.N(bend, 40))) < 1e-18 for bend in bends)
