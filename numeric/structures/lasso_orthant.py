@@ -12,17 +12,17 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import erfcx, logsumexp, ndtr, ndtri_exp
+from scipy.special import logsumexp, ndtr, ndtri_exp
 
 from postselect.numeric.arrays import Array
 from postselect.numeric.newton import TOLERANCE, Jet, Objective, maximise
 from postselect.numeric.selection import clouds, formulas
 from postselect.numeric.structures.lasso_selection import times
 from postselect.numeric.tails import normal
+from postselect.numeric.tails.cut_normal import LOG_ROOT, draw_positive, half_line
 
 FAR = 80.0
 """An edge this many deviations away has no effect, and a nearer one keeps more digits."""
-LOG_ROOT = np.log(2 * np.pi) / 2
 
 Partition = Callable[[Array, Array], Jet]
 """From η, and the rows of the batch that it belongs to, to the log mass, mean and covariance."""
@@ -33,36 +33,6 @@ def uniforms(points: int, size: int, rng: np.random.Generator) -> Array:
     half = clouds.sobol_normals(clouds.SCRAMBLINGS * points // 2, max(size, 1), rng)[:, :size]
     half = half.reshape(clouds.SCRAMBLINGS, points // 2, size)
     return ndtr(np.concatenate([half, -half], axis=1))
-
-
-def _log_mass(a: Array) -> Array:
-    """Of exp(a t − t²/2) on t > 0."""
-    near = np.minimum(a, 20)
-    return np.log(erfcx(-near * 0.5**0.5) / 2) + LOG_ROOT + (a - near) * (a + near) / 2
-
-
-def _half_line(a: Array) -> Jet:
-    log_mass = _log_mass(a)
-    ratio = np.exp(-log_mass)
-    mean = a + ratio
-    variance, far = 1 - mean * ratio, a < -15
-    if far.any():  # Laplace's continued fraction.
-        rest = np.zeros(far.sum())
-        for term in range(14, 1, -1):
-            rest = term / (rest - a[far])
-        mean[far] = 1 / (rest - a[far])
-        variance[far] = mean[far] * (rest - mean[far])
-    return log_mass, mean, variance
-
-
-def _draw(a: Array, log_mass: Array, uniform: Array) -> Array:
-    tail = np.log(uniform)
-    t = a - ndtri_exp(tail + np.minimum(log_mass - a * a / 2 - LOG_ROOT, 0))
-    far = a < -300
-    if far.any():
-        rate = -a[far] - 1 / a[far]
-        t[far] = -2 * tail[far] / (rate + np.sqrt(rate**2 - 2 * tail[far]))
-    return t
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,7 +64,7 @@ class Orthants:
                 # Each coordinate's marginal without its own factor.
                 p = np.einsum("bij,bji->bi", Q, V) / v
                 h = eta[left] - times(Q, mu) + p * mu
-                log_mass, first, second = _half_line(h / np.sqrt(p))
+                log_mass, first, second = half_line(h / np.sqrt(p))
                 first, second = first / np.sqrt(p), second / p
                 wanted = np.stack([np.maximum(1 / second - p, 0), first / second - h])
                 sites[:, rows[left]] += np.nan_to_num(wanted - [tau, nu]) / (1 + (sweep > 5))
@@ -125,9 +95,7 @@ class Orthants:
         for j in range(size):
             width, own = L[:, j, j, None], centre[place][:, j, None]
             start = (own + (L[:, None, j, :j] @ steps[:, :j])[:, 0]) / width
-            a = start + slope[:, j, None] * width
-            log_mass = _log_mass(a)
-            t = _draw(a, log_mass, points[..., j])
+            t, log_mass = draw_positive(start + slope[:, j, None] * width, points[..., j])
             steps[:, j], offsets[place[0][:, 0], order[:, j]] = t - start, t * width - own
             log_weights = log_weights + log_mass - start**2 / 2 + np.log(width)
 

@@ -5,7 +5,6 @@ of MSL's MSE. They are drawn inside its region, and only in the coordinates that
 """
 
 import numpy as np
-from scipy.special import log_ndtr, ndtri_exp
 
 from postselect.numeric.arrays import Array
 from postselect.numeric.selection import bounds
@@ -13,6 +12,7 @@ from postselect.numeric.selection.clouds import SCRAMBLINGS, Cloud, check_size, 
 from postselect.numeric.selection.solver import Effort
 from postselect.numeric.selection.spine import Spine
 from postselect.numeric.structures.order_walks import log_behind
+from postselect.numeric.tails.cut_normal import draw_outside
 from postselect.symbolic.errors import ConvergenceError
 
 FEWEST_POINTS, MOST_NUMBERS = 128, 2**25
@@ -79,10 +79,7 @@ class OrderBudget:
             least, mean = np.sqrt(np.maximum(self.penalty - lead, 0)), self.delta[j]
             wanted = self.penalty - lead / (j + 1) - mean**2
             spread = np.sqrt(np.maximum(wanted, 1)) if widen and j else 1.0
-            left = log_ndtr((-least - mean) / spread)
-            mass = np.logaddexp(left, log_ndtr((mean - least) / spread))
-            side = np.where(log_ndtr(level) + mass < left, 1, -1)
-            step = side * ndtri_exp(np.minimum(log_ndtr(side * level) + mass, -1e-300))
+            step, mass = draw_outside((-least - mean) / spread, (least - mean) / spread, level)
             x[:, j] += spread * step
             lead += x[:, j] ** 2 - self.penalty
             log_weights += mass + np.log(spread) + (1 - spread**2) * step**2 / 2

@@ -7,7 +7,7 @@ The kept coordinates of a batch of supports are held in one flat array, row afte
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import log_ndtr, ndtr, ndtri_exp
+from scipy.special import ndtr
 
 from postselect.numeric.arrays import Array, exp, is_exact, to_mpmath
 from postselect.numeric.quantities import Quantity
@@ -17,6 +17,7 @@ from postselect.numeric.selection.results import Bound, Risk
 from postselect.numeric.selection.solver import SAMPLED, Effort, exact_accuracy
 from postselect.numeric.selection.spine import Spine
 from postselect.numeric.tails import special
+from postselect.numeric.tails.cut_normal import draw_outside
 from postselect.symbolic.errors import ConvergenceError, InputError
 from postselect.symbolic.selection import subspace
 
@@ -135,9 +136,7 @@ class Coupled:
             parts = {}
             for index, name in enumerate(("matrix", "bias")):
                 values = [(naive[index] + c[index]) * sigma ** (2 - index) for c in changes]
-                parts[name] = Quantity(
-                    sum(values) / len(values), values[: len(values) * bool(values[1:])]
-                )
+                parts[name] = Quantity(sum(values) / len(values), values if values[1:] else ())
             return kind(parts=parts, **fields, **route)
 
         if kind is Bound and self.size <= MAX_LISTED:
@@ -156,8 +155,8 @@ class Coupled:
                 effort.samples, 3 * self.size, np.random.default_rng(effort.seed)
             )
             changes = []
-            for points in ndtr(normals).reshape(SCRAMBLINGS, -1, 3, self.size):
-                kept, weights = _supports(log_p, points[:, 0])
+            for points in normals.reshape(SCRAMBLINGS, -1, 3, self.size):
+                kept, weights = _supports(log_p, ndtr(points[:, 0]))
                 if kind is Bound:
                     changes.append(self._of_bound(kept, weights, delta, moments, None))
                 else:
@@ -188,9 +187,9 @@ class Coupled:
         if not kept.any():
             return half, bias
         threshold = float(self.line.values[subspace.gamma]) ** 0.5
-        changes, scores = [], []
+        means, changes, scores = delta[columns], [], []
         for draw in points.swapaxes(0, 1):
-            x = _kept_draws(delta[columns], threshold, draw[kept])
+            x = means + draw_outside(-threshold - means, threshold - means, draw[kept])[0]
             changes.append(_spread(kept, -self.solve(kept, x).shift))
             scores.append(_spread(kept, (x - moments[0, columns]) / np.sqrt(moments[1, columns])))
             error = _spread(kept, x) - delta + (changes[-1] / 2 if kind is Risk else 0)
@@ -210,12 +209,3 @@ def _supports(log_p: Array, uniform: Array) -> tuple[Array, Array]:
     with np.errstate(divide="ignore", invalid="ignore"):
         ratio = np.where(kept, p / chance, np.exp(log_p[0]) / (1 - chance))
     return kept, np.where(chance > p, ratio, 1).prod(axis=1) / len(kept)
-
-
-def _kept_draws(delta: Array, threshold: float, uniform: Array) -> Array:
-    """The inverse cdf of x ~ N(δ, 1) given |x| > threshold."""
-    below, above = log_ndtr(-threshold - delta), log_ndtr(delta - threshold)
-    total = np.logaddexp(below, above)
-    is_below = np.log(uniform) + total < below
-    tail = ndtri_exp(total + np.where(is_below, np.log(uniform), np.log1p(-uniform)))
-    return delta + np.where(is_below, tail, -tail)

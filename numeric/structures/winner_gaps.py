@@ -5,11 +5,12 @@ needed of the winner follows from the mean and covariance of those gaps, which d
 """
 
 import numpy as np
-from scipy.special import erfcx, log_ndtr
+from scipy.special import log_ndtr
 
 from postselect.numeric.arrays import Array
 from postselect.numeric.newton import TOLERANCE, Jet, maximise
 from postselect.numeric.tails import normal
+from postselect.numeric.tails.cut_normal import LOG_ROOT, half_line
 from postselect.numeric.tails.logspace import LOG_HALF
 
 DROP = 38.0
@@ -24,23 +25,10 @@ def _given(t: Array, rivals: Array) -> tuple[Array, Array, Array]:
 
     The mass is Φ(t − θ), and for θ > 0 that times exp(θ²/2 − θt), which stays of modest size.
     """
-    u = np.minimum(t[:, None] - rivals[..., None], 30)
-    mass = erfcx(u * -(0.5**0.5))
-    hazard = np.sqrt(2 / np.pi) / mass
-    mean = t[:, None] - rivals[..., None] + hazard
-    variance = 1 - hazard * mean
-    if (far := u < -6).any():
-        # Laplace's continued fraction gives both without subtracting.
-        depth, rest = -u[far], 0.0
-        for term in range(24, 1, -1):
-            rest = term / (depth + rest)
-        mean[far] = close = 1 / (depth + rest)
-        variance[far] = close * (rest - close)
-    return (
-        np.log(mass / 2) - np.where(rivals[..., None] > 0, t[:, None], u) ** 2 / 2,
-        mean,
-        variance,
-    )
+    u = t[:, None] - rivals[..., None]
+    log_mass, mean, variance = half_line(u)
+    log_mass -= LOG_ROOT + np.where(rivals[..., None] > 0, t[:, None], u) ** 2 / 2
+    return log_mass, mean, variance
 
 
 def _nodes(rivals: Array, pull: Array, count: int) -> Array:
@@ -88,7 +76,7 @@ def _gap_law(rivals: Array, pull: Array, derivatives: bool = True) -> Jet:
             mean -= centre
             means[block], covariance[block] = centre[..., 0], mean * weights.mT @ mean.mT
             covariance[block, range(m), range(m)] += (variance @ weights)[..., 0]
-    return total - np.log(2 * np.pi) / 2, means, covariance
+    return total - LOG_ROOT, means, covariance
 
 
 def meeting_point(theta: Array, k: int) -> Array:
