@@ -83,6 +83,37 @@ def test_estimated_sigma_is_called_approximate():
     line = "estimate lasso d.csv:y --penalty 3 --intercept --estimate-sigma"
     assert record(line)["sigma"] == pytest.approx(np.sqrt(np.linalg.lstsq(ONE_X, y)[1][0] / 8))
     assert "approximate" in run(line).stdout and "approximate" in run(line + " --csv").stderr
+    run(line + " --out r.csv --plot r.svg")
+    assert all("approximate" in Path(name).read_text("utf-8") for name in ("r.csv", "r.svg"))
+
+
+def test_the_lasso_s_intercept_counts_in_fits_and_risks():
+    # With next to no penalty, the fit is least squares on a constant and three columns.
+    line = "lasso --design d.mat:X --intercept --penalty 1e-6 --estimator msl"
+    found = record(f"estimate {line} d.mat:y --sigma 1 --contrasts 1{',0' * 11}")
+    assert found["msl"] == pytest.approx((ONE_X @ np.linalg.lstsq(ONE_X, y)[0])[:1])
+    np.save("phi.npy", ONE_X @ [50, 9, 8, 7])
+    (row,) = record(f"bounds {line} --phi phi.npy --sweep sigma --values 0.5")["rows"]
+    for column in ("mse_msl", "bound_naive", "biased_bound_msl"):
+        assert abs(row[column] - 4 * 0.5**2) < 4 * row[f"{column}_se"] < 0.02
+
+
+def test_fewer_lepski_candidates_get_their_own_thresholds():
+    np.savetxt("two.txt", COV[:2, :2])
+    first = record("bounds lepski --phi 2.4,0,0 --cov cov.txt --n 2 --estimator msl")
+    assert first == record("bounds lepski --phi 2.4,0 --cov two.txt --estimator msl")
+
+
+def test_the_observations_stay_out_of_the_design_under_another_path():
+    line = f"estimate order d.csv:y --design ../{Path.cwd().name}/d.csv --penalty 2 --sigma 1"
+    assert "includes the observations" in run(line, 1).stderr
+
+
+def test_precise_data_keep_their_digits_in_the_table():
+    Path("hz.csv").write_text("hz\n9192631770.12\n9192631770.53\n")
+    shown = run("estimate winner hz.csv --sigma 0.01").stdout.splitlines()[-2].split()
+    wanted = [9192631770.53 - 0.0196, 9192631770.53 + 0.0196]
+    assert [*map(float, shown[4:6])] == pytest.approx(wanted, rel=0, abs=1e-4)
 
 
 def test_names_stay_text():
@@ -94,7 +125,7 @@ def test_names_stay_text():
 
 def test_a_failed_run_leaves_earlier_files_whole():
     Path("r.json").write_text("earlier")
-    run("estimate winner d.csv:y --sigma 1 --out r.json --plot r.doc", 1)
+    run("estimate winner d.csv:y --sigma 1 --out r.json --plot d.csv/r.png", 1)
     assert Path("r.json").read_text() == "earlier" and not list(Path().glob(".r*"))
 
 
@@ -111,6 +142,8 @@ def test_a_failed_run_leaves_earlier_files_whole():
             "includes the observations",
         ),
         ("estimate subspace d.mat:y --sigma 1 --threshold 1 --design cov.txt", "3 rows"),
+        ("estimate winner d.csv:y --sigma 1 --contrasts 1,-1", "12 weights"),
+        ("estimate winner absent.csv --plot r.doc", "ends in .png"),
         ("estimate lepski T.csv", "--cov"),
         ("lepski T.csv --thresholds 3,2,1", "decrease"),
         ("lepski T.csv --sd spread", "no columns called 'spread'"),

@@ -254,6 +254,11 @@ def test_lepski_keeps_the_interval_for_theta_apart():
     assert widened.theta_interval == pytest.approx(plain.interval + [-5, 5])
 
 
+def test_a_plot_far_from_zero_shows_its_intervals():
+    left, right = ps.winner(2).infer([1000, 1000.5]).plot().axes[0].get_xlim()
+    assert 980 < left < 993 and 1002.5 < right < 1020
+
+
 def test_nothing_selected():
     for problem in (ps.thresholding(6, 9), ps.lasso(X, 99), ps.order_selection(X, 99)):
         result = problem.infer(PHI)

@@ -38,6 +38,8 @@ def read(tmp_path):
         ('"x" "y"\n"1" 1.5 -2\n"2" 1250.25 3e-3\n"3" 7 8.5', {}),
         ("x;y\n1,5;-2\n1.250,25;0,003\n7;8,5", {"thousands": "."}),
         ('x,y\n1.5,-2\n"1,250.25",3e-3\n7,8.5', {"thousands": ","}),
+        ("x\ty\r\n1,5\t-2\r\n1250,25\t3e-3\r\n7\t8,5".encode("utf-16"), {"encoding": "utf-16"}),
+        ("Größe\nx;y\n1,5;-2\n1250,25;3e-3\n7;8,5".encode("cp1252"), {"encoding": "cp1252"}),
         ("Run,3\nx,y\n1.5,-2\n1250.25,3e-3\n7,8.5", {"skip_rows": 1}),
     ],
 )
@@ -86,7 +88,7 @@ def test_ambiguity_names_the_option_that_settles_it(read, text, message, options
         ("id,y\n1,2.5\n2,3.5", "row numbers"),
         ("n,y\na,1\nTotal,1", "line 3.*summary"),
         ("x,y\n", "no rows"),
-        ("x\n1".encode("utf-16"), "UTF-8"),
+        ("x\n1".encode("utf-16"), "UTF-8.*--encoding"),
     ],
 )
 def test_faults_are_located(read, text, message):
@@ -98,6 +100,7 @@ def test_columns_and_labels(read):
     text = "site,y,z2,remark\nA,1.5,3,\nB,2.5,4,wet"
     assert read(text, ":3,Y").matrix()[0].tolist() == [[3, 1.5], [4, 2.5]]
     assert read(text, ":y").vector()[1] == ["A", "B"]
+    assert read("n,y\nA,1\nB,2\nA,3").vector()[1] == ["A (row 1)", "B", "A (row 3)"]
     assert read("a,b,c\n1,2.5,3").vector()[1] == ["a", "b", "c"]
     assert read("(1+2j)\n3-0.5i").vector()[0].tolist() == [1 + 2j, 3 - 0.5j]
     with pytest.raises(ValueError, match="several columns"):

@@ -66,12 +66,13 @@ class Inference(Report):
 
     def plot(self, ax: Any = None) -> Any:
         """Draw the naive and the corrected intervals, and return the figure."""
+        shown = slice(MOST_PLOTTED)
+        names = self.targets[shown]
         if ax is None:
             import matplotlib.pyplot as plt
 
-            ax = plt.subplots(layout="constrained")[1]
-        shown = slice(MOST_PLOTTED)
-        names = self.targets[shown]
+            size = 5.6 + 0.08 * max(map(len, names), default=0), 2 + 0.3 * len(names)
+            ax = plt.subplots(figsize=size, layout="constrained")[1]
         place = np.arange(len(names))
         # One very long interval would hide the rest, so it runs off the edge under an arrow.
         ends = np.append(self.naive_interval[shown], 0)
@@ -90,7 +91,9 @@ class Inference(Report):
             for edge, marker in [(low, "<"), (high, ">")]:
                 cut = (seen == edge).any(axis=1)
                 ax.plot(np.full(cut.sum(), edge), y[cut], marker, color=colour)
-        ax.axvline(0, color="0.8", lw=1, zorder=0)
+        left, right = ax.get_xlim()
+        if abs(left + right) < 20 * (right - left):  # A distant zero would squeeze all to a dot.
+            ax.axvline(0, color="0.8", lw=1, zorder=0)
         ax.set_yticks(place, names, parse_math=False)
         ax.set_ylim(max(len(names), 1) - 0.4, -0.6)
         part = (

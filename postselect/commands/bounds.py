@@ -14,8 +14,8 @@ from postselect.commands.problem_options import (
     problem_options,
     refuse_foreign,
 )
-from postselect.files.options import deliver, file_options, output_options, table_text
-from postselect.files.output import to_json
+from postselect.files.options import file_options, output_options
+from postselect.files.output import deliver, table_text
 from postselect.symbolic.errors import InputError
 
 SETTINGS = ["threshold", "false-alarm", "penalty", "sigma", "constant", "snr", "n"]
@@ -70,6 +70,8 @@ def command(name: str, sweep: str | None, values: str | None, **options: Any) ->
         estimators=options["estimator"] or ESTIMATOR.choices,
         **{own: options[own] for own in ("trials", "seed", "jobs")},
     )
+    if name == "lasso" and options["intercept"]:
+        _add_constant(result.rows, options["sigma"] or 1.0)
     columns = list(dict.fromkeys(column for row in result.rows for column in row))[not sweep :]
     rows: list[list[Any]] = [
         columns,
@@ -81,11 +83,19 @@ def command(name: str, sweep: str | None, values: str | None, **options: Any) ->
     deliver(
         lambda: _blocks(rows) if sweep else table_text(list(zip(*rows, strict=True))),
         rows,
-        lambda: to_json(record),
+        lambda: record,
         lambda: result.figure,
         notes,
         options,
     )
+
+
+def _add_constant(rows: list[dict[str, Any]], sigma: float) -> None:
+    """The data's mean fits the constant, without bias and apart from the rest. That costs σ²."""
+    for row in rows:
+        for column in row:
+            if re.fullmatch(r"(simulated_|biased_)?(mse|bound)_[a-z]+", column):
+                row[column] += row.get("sigma", sigma) ** 2
 
 
 def _blocks(rows: list[list[Any]]) -> str:
@@ -123,7 +133,9 @@ def _builder(name: str, sources: Any, longest: int | None) -> Any:
     """A function from the changed settings to (problem, φ). The files are read once."""
     import numpy as np
 
-    options = sources.options
+    from postselect.lepski import thresholds
+
+    options, delta = sources.options, sources.delta
     phi, theta = sources.vector(options["phi"]), sources.vector(options["coefficients"])
     if (phi is None) == (theta is None) or (phi is None and "design" not in TAKES[name]):
         raise InputError(
@@ -153,14 +165,18 @@ def _builder(name: str, sources: Any, longest: int | None) -> Any:
                 raise InputError(f"--coefficients needs one number for each of: {', '.join(names)}")
         if cov is not None:
             settings["cov"] = cov[:n, :n]
-        if name == "lepski":
-            settings["thresholds"] = settings["thresholds"][: n if n < size else None]
+        if name == "lepski" and n < size:
+            # Thresholds that are made from δ depend on how many candidates there are.
+            given, sd = fixed["thresholds"], np.sqrt(np.abs(np.diagonal(settings["cov"])))
+            settings["thresholds"] = given[:n] if options["thresholds"] else thresholds(sd, delta)
         mean = X @ theta if phi is None else np.broadcast_to(phi, size)[:n]
         if settings["snr"] is not None:
             if not mean.any() or not abs(settings["snr"]) <= 1000:
                 raise InputError("an SNR needs a φ that is not zero, and must be within ±1000 dB")
             noise = settings["sigma"] ** 2 * (n if cov is None else np.trace(settings["cov"]).real)
             mean = mean * np.sqrt(10 ** (settings["snr"] / 10) * abs(noise)) / np.linalg.norm(mean)
+        if name == "lasso" and options["intercept"]:
+            mean = mean - mean.mean()
         return build(name, n, X, settings), mean
 
     return at

@@ -13,8 +13,8 @@ from postselect.commands.problem_options import (
     problem_options,
     refuse_foreign,
 )
-from postselect.files.options import deliver, file_options, output_options, printable, table_text
-from postselect.files.output import to_json
+from postselect.files.options import file_options, output_options
+from postselect.files.output import deliver, printable, table_text
 from postselect.symbolic.errors import InputError
 
 
@@ -75,7 +75,9 @@ def command(name: str, file: str, **options: Any) -> None:
         if contrasts is None:
             values = fit.theta if of_columns else np.atleast_1d(fit.phi[part])
         else:
-            values = contrasts @ fit.phi
+            # The lasso's columns were centred, which leaves the constant to the data's mean.
+            constant = x.mean() if name == "lasso" and options["intercept"] else 0
+            values = contrasts @ (fit.phi + constant)
         table[estimator] = np.r_[values.real, values.imag][: len(result.targets)]
         if fit.phi_se is not None and result.targets:
             errors = np.abs(contrasts) @ fit.phi_se if contrasts is not None else fit.theta_se
@@ -92,21 +94,31 @@ def command(name: str, file: str, **options: Any) -> None:
     record |= {"approximate": options["estimate_sigma"], "selected_names": chosen, "notes": notes}
     record |= {estimator: table[estimator] for estimator in options["estimator"]}
     rows = [[*table], *zip(*(np.asarray(c).tolist() for c in table.values()), strict=True)]
+    ratio = np.abs(result.estimate / result.sd).max(initial=0)
+    # A CSV file and a figure travel without the notes, so they carry this caveat themselves.
+    caveat = "approximate: sigma is estimated" * options["estimate_sigma"]
     deliver(
-        lambda: "\n".join([*_summary(record, result), "", table_text(rows)]),
-        rows,
-        lambda: to_json(record | result.to_dict()),
-        result.plot,
+        lambda: "\n".join([*_summary(record, result), "", table_text(rows, ratio)]),
+        [[*rows[0], "note"], *([*row, caveat] for row in rows[1:])] if caveat else rows,
+        lambda: record | result.to_dict(),
+        lambda: _figure(result, caveat),
         notes,
         options,
     )
+
+
+def _figure(result: Any, caveat: str) -> Any:
+    figure = result.plot()
+    if caveat:
+        figure.supxlabel(caveat, fontsize="medium")
+    return figure
 
 
 def _design(name: str, size: int, sources: Any) -> tuple[Any, list[str]]:
     source, main, read = sources.options["design"], sources.main, None
     if source:
         table = sources.table(source)
-        same = table.path == main.path and table.variable == main.variable
+        same = table.path.samefile(main.path) and table.variable == main.variable
         if same and set(table.chosen or table.others([])) & set(main.chosen or ()):
             raise InputError("--design includes the observations; name the other columns")
         read = table.matrix()

@@ -4,8 +4,8 @@ from typing import Any
 
 import click
 
-from postselect.files.options import deliver, file_options, output_options, table_text
-from postselect.files.output import to_json
+from postselect.files.options import file_options, output_options
+from postselect.files.output import deliver, table_text
 
 
 @click.command()
@@ -50,7 +50,8 @@ def command(file: str, constant: float, **options: Any) -> None:
             rows.append([*row, "rejected", names[against], distance, allowed])
         else:
             rows.append([*row, "selected" if k == j else "finer", None, None, None])
-    lines = [table_text(rows), "", f"Selected index {j}, with estimate {result.estimate:.10g}."]
+    table = table_text(rows, max(abs(estimates) / s))
+    lines = [table, "", f"Selected index {j}, with estimate {result.estimate:.15g}."]
 
     if bias_bounds is not None and constant < 4 and not options["bias_bounds"]:
         read.notes.append("the bias bounds give no guarantee with a constant below 4")
@@ -64,6 +65,4 @@ def command(file: str, constant: float, **options: Any) -> None:
             lines.append(f"Benchmark index {found.index}: error ≤ {found.guarantee:.6g}{chance}.")
         read.notes.append(f"the guarantee {found.note}" if found.exists else found.note)
     record["notes"] = read.notes
-    deliver(
-        lambda: "\n".join(lines), rows, lambda: to_json(record), result.plot, read.notes, options
-    )
+    deliver(lambda: "\n".join(lines), rows, lambda: record, result.plot, read.notes, options)

@@ -17,6 +17,7 @@ class Sources:
 
     def __init__(self, options: dict[str, Any], file: str | None = None) -> None:
         self.options = options
+        self.delta = 0.05 if options["delta"] is None else options["delta"]
         self.notes: list[str] = []
         self.main = None if file is None else self._open(file)
 
@@ -48,18 +49,22 @@ class Sources:
         """`source`, or else the main file's column under `heading`, or else None."""
         if source is None:
             source = self.heading(heading) if heading else None
-        elif (typed := typed_numbers(source)) is not None:
-            if not (self.main and source.isdecimal() and 0 < int(source) <= len(self.main.names)):
-                return typed
-            self.notes.append(f"{source} was read as a column; write {source}.0 for the number")
+        elif (typed := self._typed(source)) is not None:
+            return typed
         return None if source is None else self.table(source).vector()[0]
+
+    def _typed(self, source: str) -> Array | None:
+        if self.main and source.isdecimal() and 0 < int(source) <= len(self.main.names):
+            self.notes.append(f"{source} was read as a column; write {source}.0 for the number")
+            return None
+        return typed_numbers(source)
 
     def contrasts(self, size: int) -> Array | None:
         """Rows of `size` weights. One row may be typed out, or stand in a column."""
         source = self.options["contrasts"]
         if not source:
             return None
-        if (typed := typed_numbers(source)) is not None and len(typed) == size:
+        if (typed := self._typed(source)) is not None:
             return typed[None]
         rows = self.table(source).matrix()[0]
         return rows.T if rows.shape == (size, 1) else rows
@@ -89,9 +94,8 @@ class Sources:
             raise InputError(
                 "give --thresholds, or --sd to make them from; or head a column threshold or sd"
             )
-        delta = 0.05 if delta is None else delta
-        self.notes.append(f"the thresholds are sd·√(2·log(2J/δ)) with δ = {delta:g}")
-        return lepski.thresholds(sd, delta)
+        self.notes.append(f"the thresholds are sd·√(2·log(2J/δ)) with δ = {self.delta:g}")
+        return lepski.thresholds(sd, self.delta)
 
     def settings(self, name: str, data: Array) -> dict[str, Any]:
         """The options for `problem_options.build`, with their files read."""

@@ -1,6 +1,7 @@
 """Numbers from users' files: delimited text, .npy, .npz and MATLAB .mat."""
 
 import re
+from collections import Counter
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -77,7 +78,7 @@ class Table:
         columns = self.chosen or self.others(self.words if self.names[len(self.words) :] else [])
         grid = self.content if isinstance(self.content, Grid) else None
         if len(columns) == 1:
-            return self.matrix(columns)[0][:, 0], self.labels
+            return self.matrix(columns)[0][:, 0], self.labels and _distinct(self.labels)
         if len(grid.rows if grid else self.content) != 1:
             raise InputError(
                 f"{self.path} has several columns; name one, as in {self.path}:NAME, "
@@ -131,6 +132,12 @@ class Table:
         return InputError(f"{self.path}: {place} {fault}; {remedy}")
 
 
+def _distinct(labels: list[str]) -> list[str]:
+    """A name that several rows share would not say which of them was selected."""
+    counts = Counter(labels)
+    return [own if counts[own] == 1 else f"{own} (row {i + 1})" for i, own in enumerate(labels)]
+
+
 def read_table(source: str | Path, **options: Any) -> Table:
     """Open FILE, FILE:COLUMNS, FILE.mat:VARIABLE or FILE.mat:VARIABLE:COLUMNS.
 
@@ -165,9 +172,12 @@ def _read_text(path: Path, form: TextFormat) -> Table:
     if form.thousands and (len(form.thousands) != 1 or form.thousands == form.decimal):
         raise InputError("--thousands must be one character, other than the decimal mark")
     try:
-        text = path.read_text("utf-8-sig")
-    except UnicodeDecodeError:
-        raise InputError(f'{path} is not UTF-8 text; save it as "CSV UTF-8"') from None
+        text = path.read_text(form.encoding).removeprefix("\ufeff")
+    except (UnicodeError, LookupError):
+        raise InputError(
+            f'{path} is not {form.encoding} text; save it as "CSV UTF-8", or pass its '
+            "--encoding, such as cp1252 or utf-16"
+        ) from None
     with suppress(ValueError):  # The full reading then finds the fault, if there is one.
         if table := _plain_table(path, text, form):
             return table

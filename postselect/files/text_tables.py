@@ -24,6 +24,7 @@ DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 class TextFormat:
     """The options that settle how a text file is read. None means "as the file shows"."""
 
+    encoding: str = "utf-8"
     delimiter: str | None = None
     decimal: str | None = None
     thousands: str | None = None
