@@ -1,9 +1,11 @@
 """The lasso, against its optimality conditions, quadrature, an orthogonal design and simulation."""
 
+from fractions import Fraction
 from itertools import product
 
 import numpy as np
 import pytest
+import sympy as sp
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
@@ -13,6 +15,8 @@ from scipy.stats import norm
 
 import postselect as ps
 from postselect.numeric.structures import lasso_totals
+from postselect.symbolic.selection import subspace
+from postselect.symbolic.selection.interpretations import ESTIMATORS
 
 X = np.array(
     [
@@ -110,19 +114,80 @@ def test_psml_matches_the_conditional_mean_by_quadrature(shrunk):
     assert np.all(estimate.theta_se < 1e-3 * (1 + np.abs(estimate.theta)))
 
 
-@pytest.mark.parametrize(
-    ("estimator", "interpretation"), [("msnl", "normalized"), ("psml", "selective")]
-)
+@pytest.mark.parametrize(("estimator", "interpretation"), ESTIMATORS.items())
 def test_the_spine_agrees_from_the_bare_rule(estimator, interpretation):
     estimate, derived = PROBLEM.estimate(Y, estimator), PROBLEM.derive(interpretation)
-    at = derived[estimate.selected].at(x=Y, theta=estimate.theta)
-    assert np.all(np.abs(at.score) < 4 * at.se["score"])
+
+    def select(y):
+        signs = PROBLEM.solver.signs(y)
+        return np.where((signs == estimate.signs).all(axis=1), 1, 2 * signs.any(axis=1))
+
+    (linear, _), truth = subspace.models()
+    bare = ps.Problem(
+        [ps.Candidate(linear.model, linear.phi, {subspace.H: X[:, :k]}) for k in (0, 2, 3)],
+        ps.Rule(select, log_minimum=lambda k: -sp.oo if k else None),
+        truth,
+        {subspace.N: len(Y), subspace.sigma: SIGMA},
+    )
     model = PROBLEM.bound(PHI, interpretation).models.signed[estimate.signs]
-    at = derived.signed[estimate.signs].at(theta=model.pseudo_true, phi=PHI)
-    assert np.all(np.abs(at.A - model.A) < 4 * np.hypot(at.se["A"], model.A_se))
-    assert np.all(np.abs(at.B - model.B) < 4 * np.hypot(at.se["B"], model.B_se))
+    ours, theirs = (
+        formulas.at(x=Y, theta=model.pseudo_true, phi=PHI)
+        for formulas in (derived[estimate.selected], bare.derive(interpretation)[1])
+    )
+    for name in ("log_pdf", "score", "hessian", "A", "B"):
+        error = np.hypot(ours.se.get(name, 0), theirs.se.get(name, 0))
+        assert np.all(np.abs(getattr(ours, name) - getattr(theirs, name)) < 4 * error + 1e-12)
+    assert np.all(np.abs(theirs.A - model.A) < 4 * np.hypot(theirs.se["A"], model.A_se) + 1e-12)
+    assert np.all(np.abs(theirs.B - model.B) < 4 * np.hypot(theirs.se["B"], model.B_se))
+    at = derived.signed[estimate.signs].at(x=Y, theta=estimate.theta)
+    assert np.all(np.abs(at.score) < (4 * at.se["score"] if at.se else 1e-12))
     with pytest.raises(ps.InputError, match="signs"):
-        derived[estimate.selected].at(theta=estimate.theta, phi=PHI)
+        derived[estimate.selected].at(x=0 * Y, theta=estimate.theta, phi=PHI)
+
+
+def test_formulas_have_values_among_a_hundred_columns():
+    rng = np.random.default_rng(0)
+    problem = ps.lasso(rng.normal(size=(40, 100)), 20)
+    y = problem.X[:, :3] @ [2, 1, -1] + rng.normal(size=40)
+    estimate = problem.estimate(y, "psml")
+    at = problem.derive("selective")[estimate.selected].at(x=y, theta=estimate.theta, phi=y)
+    assert np.all(np.abs(at.score) < 5 * at.se["score"] + 1e-9)
+    assert np.all(at.se["score"] < 1e-3 * np.sqrt(np.diag(at.B)))
+
+
+def test_a_support_that_is_seldom_drawn_averages_over_all_its_signs():
+    phi, mask = np.r_[3, 0.3, -0.2, np.zeros(4)], np.arange(7) < 3
+    bound = ps.lasso(np.eye(7), 2.5).bound(phi, "naive", samples=4096)
+    exact = ps.thresholding(7, 2.5).bound(phi, "naive")
+    assert exact.probabilities[mask] < 1 / 4096
+    assert bound.probabilities.log[mask] == pytest.approx(exact.probabilities.log[mask], abs=1e-6)
+    assert_allclose(bound.models[mask].pseudo_true, exact.models[mask].pseudo_true, atol=2e-3)
+    assert_allclose(bound.models[mask].mcrb, exact.models[mask].mcrb, atol=5e-3)
+
+
+def test_a_far_edge_does_not_drag_a_safe_coefficient_to_its_own():
+    design = np.array([[1, 0.7], [0, 0.714]])
+    cov = np.linalg.inv(design.T @ design)
+    logs = ps.lasso(design, 1).probabilities(design @ ([-1000, 900] + cov.sum(axis=1))).log
+    assert logs.signed[1, 1] == pytest.approx(norm.logcdf(-1000 / cov[0, 0] ** 0.5), abs=1e-3)
+
+
+def test_a_region_that_every_sample_misses_has_no_log_probability():
+    design = np.random.default_rng(0).normal(size=(40, 100))
+    with pytest.raises(ps.ConvergenceError, match="too unlikely"):
+        ps.lasso(design, 1).probabilities(np.zeros(40)).log.signed[1 * (np.arange(100) < 20)]
+
+
+def test_formulas_keep_the_digits_of_fractions():
+    design, third = [[1], [Fraction(1, 3)]], Fraction(1, 3)
+    for problem, k in (
+        (ps.lasso(design, 1, third), [1]),
+        (ps.order_selection(design, 1, third), 1),
+    ):
+        formulas = problem.derive("naive")[k]
+        assert abs(formulas.at(x=[1, 2], theta=[1], dps=30).hessian[0, 0] + 10) < 1e-29
+        assert formulas.at(x=[1, 2], theta=[1], phi=[1, 2]).A[0, 0] == pytest.approx(-10)
+    assert abs(ps.winner(1, third).derive("naive")[0].at([1], [1], dps=30).hessian + 9) < 1e-29
 
 
 def test_an_orthonormal_design_is_thresholding():
@@ -222,12 +287,14 @@ def test_what_is_out_of_reach_is_refused():
         wide.bound(PHI, "selective")
     with pytest.raises(ps.ConvergenceError, match="too few"):
         wide.risk(0 * PHI, "msl")
+    with pytest.raises(ps.InputError, match="check its units"):
+        PROBLEM.risk(1e200 * PHI, "msl")
     with pytest.raises(ps.InputError, match="dps"):
         PROBLEM.estimate(Y, "psml", dps=30)
 
 
 @pytest.mark.parametrize(
-    "arguments", [(X, 0), (X, "aic"), (X[:, :0], 1), (X * np.nan, 1), (X, 1, 0)]
+    "arguments", [(X, 0), (X, "aic"), (X[:, :0], 1), (X * np.nan, 1), (X, 1, 0), (X * 1e160, 1)]
 )
 def test_bad_input(arguments):
     with pytest.raises(ps.InputError):

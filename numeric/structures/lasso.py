@@ -15,7 +15,6 @@ import numpy as np
 
 from postselect.numeric.arrays import Array, is_exact, to_mpmath
 from postselect.numeric.linalg import solve
-from postselect.numeric.quantities import Quantity
 from postselect.numeric.selection import infinite
 from postselect.numeric.selection.clouds import SCRAMBLINGS
 from postselect.numeric.selection.results import BiasedBound, Bound, Estimate, Risk
@@ -38,6 +37,7 @@ from postselect.symbolic.errors import ConvergenceError, DerivationError, InputE
 MAX_ACTIVE = 100
 MAX_COLUMNS_FOR_MSNL = 1000
 MAX_INFLATION = 1e8
+ROUGH_FLOOR_POINTS = 16
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -48,14 +48,8 @@ class LassoEstimate(Estimate):
     coefficients: Any = None
 
     shown = (
-        "selected",
-        "signs",
-        "theta",
-        "theta_se",
-        "coefficients",
-        "failed",
-        "method",
-        "accuracy",
+        *("selected", "signs", "theta", "theta_se", "coefficients"),
+        *("failed", "method", "accuracy"),
     )
 
     def only_row(self) -> "LassoEstimate":
@@ -124,97 +118,104 @@ class Lasso(Solver):
         if self.columns > MAX_COLUMNS_FOR_MSNL:
             raise InputError(f"MSNL is limited to {MAX_COLUMNS_FOR_MSNL:,} columns; use PSML")
         (patterns, which), zero = distinct(signs), np.zeros(len(self.selection.X))
-        spots = uniforms(points, len(zero), rng)
-        empty = self.log_quiet(0 * signs[0], zero, spots)
-        logs = np.array([empty, *(self.log_quiet(pattern, zero, spots) for pattern in patterns)])
-        with np.errstate(invalid="ignore"):
-            pooled = np.logaddexp.reduce(logs, axis=1, keepdims=True) - np.log(SCRAMBLINGS)
-            noise = np.expm1(logs - pooled)
-            # A floor that the samples do not resolve leaves its rows without an estimate.
-            logs = np.where(noise.std(axis=1, keepdims=True) < 1.5, pooled + noise, np.nan)
-        if np.isnan(logs[0] - logs[1:]).all():
-            raise ConvergenceError(
-                "MSNL needs the probabilities that no further column enters, and these are too "
-                "small for the samples to resolve; raise samples= or the penalty, or use PSML"
-            )
-        return (logs[0] - logs[1:])[which]
+        few, many = (uniforms(count, len(zero), rng) for count in (points, max(4 * points, 128)))
+
+        def quiet(pattern: Array, *attempts: Array) -> Array:
+            """NaN, which leaves its rows without an estimate, if the scramblings never agree."""
+            for spots in attempts:
+                logs = self.log_quiet(pattern, zero, spots)
+                pooled = np.logaddexp.reduce(logs) - np.log(SCRAMBLINGS)
+                if pooled > -np.inf and (noise := np.expm1(logs - pooled)).std() < 1.5:
+                    return pooled + noise
+            return np.full(SCRAMBLINGS, np.nan)
+
+        empty = quiet(0 * signs[0], many)
+        if not np.isnan(empty[0]):
+            floors = empty - np.array([quiet(pattern, few, many) for pattern in patterns])
+            if not np.isnan(floors).all():
+                return floors[which]
+        raise ConvergenceError(
+            "MSNL needs the probabilities that no further column enters, and these are too "
+            "small for the samples to resolve; raise samples= or the penalty, or use PSML"
+        )
 
     def fit(self, z: Array, signs: Array, interpretation: str, effort: Effort) -> Array:
         """(sets, rows, M) coefficients: one set from each scrambling, or just one if rough."""
-        corrected = interpretation != "naive" and signs.any()
-        sets = SCRAMBLINGS if corrected and not effort.rough else 1
-        theta, most = (
-            np.zeros((sets, *signs.shape)),
-            int(np.count_nonzero(signs, axis=1).max(initial=0)),
-        )
-        if corrected and most > MAX_ACTIVE:
+        theta = np.zeros((1, *signs.shape))
+        most = int(np.count_nonzero(signs, axis=1).max(initial=0))
+        if interpretation == "naive" or not most:
+            for faces in self.selection.faces(signs):
+                theta[0, faces.rows[:, None], faces.columns] = faces.refit(z[faces.rows])
+            return theta
+        if most > MAX_ACTIVE:
             raise InputError(f"{most} active columns are past the limit of {MAX_ACTIVE}; use MSL")
+        sets, points = 1, max(64, 1 << (16 * most).bit_length())
+        if not effort.rough:
+            samples = effort.samples or (2**16 if len(z) <= 16 else 2**12)
+            sets, points = SCRAMBLINGS, max(points, samples // SCRAMBLINGS)
         # Seeding with the data too keeps the blocks of a simulation from sharing their points.
         rng = np.random.default_rng([effort.seed, crc32(z[:1].tobytes())])
-        points = 1 << (16 * most).bit_length()
-        if not effort.rough:
-            points = max(
-                points, (effort.samples or (2**16 if len(z) <= 16 else 2**12)) // SCRAMBLINGS
-            )
-        normalized = corrected and interpretation == "normalized"
-        floors = self.log_floors(signs, max(points, 64), rng) if normalized else None
-        spots = uniforms(max(points, 64), most, rng) if corrected else np.empty((0, 0, 0))
-        for faces in self.selection.faces(signs, sets * spots.shape[1]):
+        floors = None
+        if interpretation == "normalized":
+            floors = self.log_floors(signs, ROUGH_FLOOR_POINTS if effort.rough else points, rng)
+            floors = floors.mean(axis=1, keepdims=True) if effort.rough else floors
+        spots, theta = uniforms(points, most, rng), theta.repeat(sets, axis=0)
+        for faces in self.selection.faces(signs, sets * points):
             rows, k = faces.rows, faces.columns.shape[1]
-            found = faces.refit(z[rows])[:, None]
-            if corrected and k:
-                (orthants, scale), which = (
-                    self.orthants(faces),
-                    (rows[:, None] * sets + np.arange(sets)) % SCRAMBLINGS,
-                )
-                floor = None if floors is None else floors[rows[:, None], which]
-                used = spots[which, : 1 if k == 1 else None, :k]
-                found = (
-                    found
-                    + scale[:, None]
-                    * orthants.fit(self.shrunk(faces, z[rows]) / scale, floor, used)[0]
-                )
-            theta[:, rows[:, None], faces.columns] = found.swapaxes(0, 1)
+            if not k:
+                continue
+            orthants, scale = self.orthants(faces)
+            # Rough rows take turns with the scramblings. One column needs no points.
+            which = (rows[:, None] * sets + np.arange(sets)) % SCRAMBLINGS
+            change, _ = orthants.fit(
+                self.shrunk(faces, z[rows]) / scale,
+                None if floors is None else floors[rows],
+                spots[which, : 1 if k == 1 else None, :k],
+            )
+            found = faces.refit(z[rows]) + scale * change.swapaxes(0, 1)
+            theta[:, rows[:, None], faces.columns] = found
         return theta
 
     def estimate(self, x: Array, interpretation: str, effort: Effort) -> Estimate:
+        corrected = interpretation != "naive"
+        if corrected:
+            effort.refuse_digits()
         z = x.astype(float, copy=False) @ self.selection.basis
         signs, own = self.selection.signs(z), np.zeros((len(x), self.columns))
-        sampled = interpretation != "naive" and not effort.rough
-        if interpretation != "naive":
-            effort.refuse_digits()
         for faces in () if effort.rough else self.selection.faces(signs):
             own[faces.rows[:, None], faces.columns] = self.shrunk(faces, z[faces.rows])
         sets = self._refit(x, signs) if is_exact(x) else self.fit(z, signs, interpretation, effort)
         theta = sets.mean(axis=0)
         converged = np.isfinite(theta.astype(float)).all(axis=1)
         theta[~converged] = np.nan
-        # Differences first, so that scramblings that agree give an error of exactly zero.
-        spread = Quantity(None, np.broadcast_to(sets - sets[0], (SCRAMBLINGS, *theta.shape)))
 
         def by_support(values: Array) -> BySignedMask:
             return self.per_candidate(
                 lambda key: values[matching(signs, key)][:, np.flatnonzero(key)]
             )
 
-        return LassoEstimate(
-            signs != 0,
-            theta @ (to_mpmath(self.given[0]) if is_exact(x) else self.X).T,
-            by_support(theta),
-            converged,
-            "least squares on the support"
-            if interpretation == "naive"
-            else "Newton's method from MSL, with π_k by sampling",
-            SAMPLED if sampled else exact_accuracy(effort.dps),
-            self._fitted_se(spread.replicas) if sampled else None,
-            by_support(spread.se) if sampled else None,
-            signs,
-            own,
+        estimate = LassoEstimate(
+            selected=signs != 0,
+            phi=theta @ (to_mpmath(self.given[0]) if is_exact(x) else self.X).T,
+            theta=by_support(theta),
+            converged=converged,
+            method="least squares on the support",
+            accuracy=exact_accuracy(effort.dps),
+            signs=signs,
+            coefficients=own,
         )
-
-    def _fitted_se(self, replicas: Any) -> Array:
-        squares = sum((part @ self.X.T) ** 2 for part in replicas - np.mean(replicas, axis=0))
-        return np.sqrt(squares / SCRAMBLINGS / (SCRAMBLINGS - 1))
+        if not corrected or effort.rough:
+            return estimate
+        # Differences first, so that scramblings that agree give an error of exactly zero.
+        gaps = sets - sets[0]
+        gaps = (gaps - gaps.mean(axis=0)) / np.sqrt(SCRAMBLINGS * (SCRAMBLINGS - 1))
+        return replace(
+            estimate,
+            method="Newton's method from MSL, with π_k by sampling",
+            accuracy=SAMPLED,
+            phi_se=np.sqrt(sum((gap @ self.X.T) ** 2 for gap in gaps)),
+            theta_se=by_support(np.linalg.norm(gaps, axis=0)),
+        )
 
     def _refit(self, x: Array, signs: Array) -> Array:
         theta = to_mpmath(np.zeros(signs.shape))

@@ -12,12 +12,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import logsumexp, ndtr, ndtri_exp
+from scipy.special import logsumexp, ndtr, ndtri, ndtri_exp
 
 from postselect.numeric.arrays import Array
 from postselect.numeric.newton import TOLERANCE, Jet, Objective, maximise
 from postselect.numeric.selection import clouds, formulas
-from postselect.numeric.structures.lasso_selection import times
+from postselect.numeric.structures.lasso_selection import DEPENDENT, times
 from postselect.numeric.tails import normal
 from postselect.numeric.tails.cut_normal import LOG_ROOT, draw_positive, half_line
 
@@ -115,7 +115,10 @@ class Orthants:
 
     def law(self, mean: Array, points: Array) -> Jet:
         """log P(u > 0), and E[u] − `mean` and Cov[u] given that, for u ~ N(mean, R)."""
-        mean, rows = np.minimum(mean, FAR), np.arange(len(mean))
+        # Coordinates that must rise to their edges can drag the others this far down.
+        short = np.minimum(mean, 0)
+        drag = np.sqrt(np.sum(short * times(self.Q, short), axis=1, keepdims=True))
+        mean, rows = np.minimum(mean, FAR + drag), np.arange(len(mean))
         eta = times(self.Q, mean)
         value, first, cov = self.sampled(eta, self.approximate()(eta, rows), points)(eta, rows)
         return value - self.unconfined(eta)[0], first - mean, cov
@@ -165,14 +168,18 @@ def log_slabs(columns: Array, centre: Array, half_width: float, points: Array) -
     L, centre = np.linalg.qr(columns[:, order]).R.T, centre[order]
     size, shape = L.shape[1], points.shape[:2]
     w, log_weights = np.zeros((size, *shape)), np.full(shape, -np.log(shape[1]))
-    for j in range(size):
-        value = (centre[j] + np.tensordot(L[j, :j], w[:j], 1)) * np.copysign(1, L[j, j])
-        width = max(abs(L[j, j]), 1e-100 * half_width)
-        low, high = (-half_width - np.abs(value)) / width, (half_width - np.abs(value)) / width
-        mass = normal.loginterval(low, high)
+    for j, row in enumerate(L):
+        value = centre[j] + np.tensordot(row[:j], w[:j], 1)
+        if j >= size or abs(row[j]) <= DEPENDENT * (lengths[order[j]] + half_width):
+            # The earlier columns settle this one.
+            log_weights[np.abs(value) > half_width] = -np.inf
+            if j < size:
+                w[j] = ndtri(points[..., j])
+            continue
+        low, high = ((edge - np.abs(value)) / abs(row[j]) for edge in (-half_width, half_width))
+        with np.errstate(divide="ignore"):
+            mass = normal.loginterval(low, high)
         tail = np.logaddexp(normal.logcdf(low), mass + np.log(points[..., j]))
-        w[j] = np.clip(ndtri_exp(np.minimum(tail, 0)), -1e3, 1e3) * np.copysign(1, value)
+        w[j] = ndtri_exp(np.minimum(tail, -1e-300)) * np.copysign(1, value * row[j])
         log_weights += mass
-    for j in range(size, len(L)):  # With more columns than rows, the rest are settled.
-        log_weights[np.abs(centre[j] + np.tensordot(L[j], w, 1)) > half_width] = -np.inf
     return logsumexp(log_weights, axis=1)

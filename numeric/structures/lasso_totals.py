@@ -21,7 +21,7 @@ from postselect.numeric.selection.solver import SAMPLED, Effort
 from postselect.numeric.structures.lasso_orthant import uniforms
 from postselect.numeric.structures.lasso_selection import DEPENDENT, Faces, distinct, times
 from postselect.numeric.structures.supports import Signs, SupportProbabilities, matching
-from postselect.symbolic.errors import ConvergenceError, InputError
+from postselect.symbolic.errors import ConvergenceError, DerivationError, InputError
 from postselect.symbolic.selection.interpretations import INTERPRETATIONS
 
 if TYPE_CHECKING:
@@ -33,6 +33,9 @@ MAX_SAMPLED = 256
 SAMPLES = 2**14
 LAST_EDGE = -38.0
 """Signs that lie further than this from the truth have a probability that underflows."""
+LOG_ERROR, SHARE_ERROR = 0.05, 0.2
+"""The relative standard errors that a probability may have, to give its log or to weigh signs."""
+MAX_SIGNAL = 1e13
 ROUTE: dict[str, Any] = {"method": "sampling", "accuracy": SAMPLED}
 
 
@@ -52,12 +55,34 @@ def _in_each_scrambling(patterns: Array) -> tuple[Array, Array]:
     return patterns.repeat(SCRAMBLINGS, axis=0), np.tile(np.arange(SCRAMBLINGS), len(patterns))
 
 
+def _resolved(logs: Array, tolerance: float) -> tuple[float, Array]:
+    """From (signs, scramblings) log probabilities: the log of the pooled sum, and each over it."""
+    pooled = np.logaddexp.reduce(logs.ravel(), initial=-np.inf) - np.log(SCRAMBLINGS)
+    if pooled > -np.inf:
+        ratios = np.exp(logs - pooled)
+        if _pooled(ratios.sum(axis=0)).se <= tolerance:
+            return pooled, ratios
+    raise ConvergenceError(
+        "this support is too unlikely here for the samples to resolve; raise samples=, or ask "
+        "for one choice of signs with .signed[signs]"
+    )
+
+
+class NeverSelected(DerivationError):
+    """The support has probability zero at every φ."""
+
+
 class Truth:
     """The lasso at φ. Its `patterns` are rows of signs, each with a weight in one scrambling."""
 
     def __init__(self, lasso: "Lasso", phi: Array, effort: Effort) -> None:
         effort.refuse_digits()
         _limit(lasso, MAX_SAMPLED, "a probability, a risk or a bound")
+        if np.abs(phi).max() > MAX_SIGNAL * lasso.sigma:
+            raise InputError(
+                f"phi is more than {MAX_SIGNAL:g} sigma in size, so rounding would hide the "
+                "noise; check its units"
+            )
         self.lasso, self.selection, self.effort = lasso, lasso.selection, effort
         self.samples = effort.samples or (
             SAMPLES if lasso.columns <= MAX_CORRECTED else clouds.PILOT
@@ -99,21 +124,29 @@ class Truth:
             logs[faces.rows] += law[1]
         return logs
 
-    def _log_rare(self, key: Any) -> float:
-        """For a support that was never drawn, or whose probability underflows."""
+    def _choices(self, key: Any) -> tuple[Array, Array]:
+        """The rows of signs that a key stands for, and each one's log probability by scrambling.
+
+        They are integrated where they are few, as draws would miss the signs of a rare support.
+        """
         active = np.flatnonzero(key)
         if np.linalg.matrix_rank(self.selection.unit[:, active], DEPENDENT) < len(active):
-            return -np.inf
-        choices = [(s,) if isinstance(key, Signs) or not s else (-1, 1) for s in map(int, key)]
+            raise NeverSelected("the columns of this support are dependent; it is never selected")
         if isinstance(key, Signs) or len(active) <= MAX_LISTED:
-            logs = self._log_chances(np.array(list(product(*choices)), dtype=np.int8))
-            logs = np.logaddexp.reduce(logs.reshape(-1, SCRAMBLINGS))
-            if np.isfinite(logs).all() and np.ptp(logs) < 1:
-                return float(np.logaddexp.reduce(logs) - np.log(SCRAMBLINGS))
-        raise ConvergenceError(
-            "this support is too unlikely at phi for the samples to give its log probability; "
-            "raise samples=, or ask for one choice of signs with .log.signed[signs]"
-        )
+            each = [(s,) if isinstance(key, Signs) or not s else (-1, 1) for s in map(int, key)]
+            patterns = np.array(list(product(*each)), dtype=np.int8)
+            return patterns, self._log_chances(patterns).reshape(-1, SCRAMBLINGS)
+        signs, scrambling, weights = self.patterns
+        rows = matching(signs, key)
+        patterns, which = distinct(signs[rows])
+        logs = np.full((len(patterns), SCRAMBLINGS), -np.inf)
+        logs[which, scrambling[rows]] = np.log(weights[rows])
+        return patterns, logs
+
+    def log_chance(self, key: Any) -> Array:
+        """Pooled, and then in each scrambling, to first order."""
+        pooled, ratios = _resolved(self._choices(key)[1], LOG_ERROR)
+        return np.r_[pooled, pooled + ratios.sum(axis=0) - 1]
 
     @cached_property
     def patterns(self) -> tuple[Array, Array, Array]:
@@ -149,15 +182,21 @@ class Truth:
             return _pooled(np.bincount(scrambling, weights * rows, SCRAMBLINGS))
 
         def log(key: Any) -> float:
-            return float(np.log(value[key])) if value[key] > 1e-290 else self._log_rare(key)
+            if value[key] > 1e-290 and se[key] <= LOG_ERROR * value[key]:
+                return float(np.log(value[key]))
+            try:
+                return float(self.log_chance(key)[0])
+            except NeverSelected:
+                return -np.inf
 
         value = by_support(lambda key: chance(matching(signs, key)).value)
+        se = by_support(lambda key: max(chance(matching(signs, key)).se, resolution))
         inclusion = _pooled(np.transpose([chance(column != 0).replicas for column in signs.T]))
         return SupportProbabilities(
             value,
             by_support(log),
             inclusion.value,
-            se=by_support(lambda key: max(chance(matching(signs, key)).se, resolution)),
+            se=se,
             inclusion_se=np.maximum(inclusion.se, resolution),
             mean_inclusion_se=max(inclusion.map(np.mean).se, resolution),
             **ROUTE,
@@ -191,18 +230,13 @@ class Truth:
 
     def region(self, key: Any, interpretation: str) -> RegionBound:
         """A mask averages over its signs, and the spread of their ϑ counts as error."""
-        signs, scrambling, weights = self.patterns
-        rows = matching(signs, key)
-        if not rows.any():
-            raise ConvergenceError(
-                "this support is too unlikely at phi for the samples to reach it"
-            )
-        patterns, which = distinct(signs[rows])
-        shares = np.zeros((len(patterns), SCRAMBLINGS))
-        shares[which, scrambling[rows]] = weights[rows]
+        patterns, logs = self._choices(key)
+        is_single = isinstance(key, Signs) or not key.any()
+        ratios = np.ones(logs.shape) if is_single else _resolved(logs, SHARE_ERROR)[1]
+        seen = ratios.max(axis=1) > 1e-16
+        patterns, ratios = patterns[seen], ratios[seen]
         # Each scrambling's shares, to first order, as some may not have seen the support at all.
-        mass, mean = shares.sum(axis=0), shares.mean(axis=1, keepdims=True)
-        shares = (mean + shares - mean * mass / mass.mean()) / mass.mean()
+        shares = ratios + ratios.mean(axis=1, keepdims=True) * (1 - ratios.sum(axis=0))
         every = _in_each_scrambling(patterns)
         theta, A, B, mcrb = (
             np.concatenate(part).reshape(*shares.shape, *part[0].shape[1:])

@@ -101,13 +101,12 @@ class NestedSpine(Spine):
 
 
 class Order(Reduced):
-    """`given` holds X, the penalty and σ as the user gave them, for `dps` to start from."""
+    """`given` holds X and the penalty as the user gave them, for `dps` to start from."""
 
-    def __init__(self, X: Array, penalty: float, sigma: float, given: tuple[Any, ...]) -> None:
+    def __init__(self, X: Array, penalty: float, sigma: Any, given: tuple[Array, Any]) -> None:
         super().__init__(len(X), X.shape[1] + 1, sigma, None)
-        self.X, self.penalty, self.given = X, penalty, given
+        self.columns, self.penalty, self.given = X.shape[1], penalty, given
         self.Q, self.R = orthonormalise(X, "X")
-        self.columns, self.reduced_size = X.shape[1], self.count
 
     def _rule(self) -> Rule:
         return order_rule(self.columns, self.penalty)
@@ -117,7 +116,7 @@ class Order(Reduced):
         return NestedSpine(self)
 
     def _candidates(self, reduced: bool) -> list[Candidate]:
-        design, linear = np.eye(self.count) if reduced else self.X, subspace.models()[0][0]
+        design, linear = np.eye(self.count) if reduced else self.given[0], subspace.models()[0][0]
         return [replace(linear, values={subspace.H: design[:, :k]}) for k in range(self.count)]
 
     def _coordinates(self, x: Array) -> Array:
@@ -162,7 +161,7 @@ class Order(Reduced):
         return self._estimate(selected, z @ (self.sigma * self.Q.T), theta, interpretation, None)
 
     def _exact_refit(self, x: Array, dps: int | None) -> Estimate:
-        X, penalty, sigma = map(to_mpmath, self.given)
+        X, penalty, sigma = map(to_mpmath, (*self.given, self.given_sigma))
         Q, R = orthonormalise(X, "X")
         z = x @ Q
         if self.choice is None:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from postselect.numeric.arrays import Array, is_exact
+from postselect.numeric.arrays import Array, as_array, is_exact, noise_level
 from postselect.numeric.models.model import NumericModel
 from postselect.numeric.newton import Jet
 from postselect.numeric.quantities import Lift, check_dense
@@ -33,13 +33,15 @@ ROUGH_STEP = 1e-4
 
 
 class Reduced(Solver):
-    """`choice` is the candidate of a problem that is fixed, or None."""
+    """There are as many reduced coordinates as candidates.
 
-    reduced_size: int
+    `choice` is the candidate of a problem that is fixed, or None. `dps` starts from `given_sigma`.
+    """
 
-    def __init__(self, size: int, count: int, sigma: float, choice: int | None) -> None:
+    def __init__(self, size: int, count: int, sigma: Any, choice: int | None) -> None:
         self.size = self.dimension = size
-        self.count, self.sigma, self.choice = count, sigma, choice
+        self.count, self.choice = count, choice
+        self.sigma, self.given_sigma = noise_level(sigma), as_given(sigma, "sigma")
         # Estimates are then as slow as sampled ones, and get smaller blocks and fewer trials.
         self.is_sampled = count > MANY_CANDIDATES
 
@@ -68,7 +70,7 @@ class Reduced(Solver):
     def statement(self, reduced: bool) -> tuple[list[Candidate], Rule, Model, dict[Any, Any]]:
         """The arguments of a `Spine`, in the reduced coordinates or in the user's."""
         rule = self._rule() if self.choice is None else always(self.choice)
-        size, sigma = (self.reduced_size, 1) if reduced else (self.size, self.sigma)
+        size, sigma = (self.count, 1) if reduced else (self.size, self.given_sigma)
         values = {subspace.N: size, subspace.sigma: sigma}
         rule = rule if reduced else self._restated(rule)
         return self._candidates(reduced), rule, subspace.models()[1], values
@@ -137,6 +139,24 @@ class Reduced(Solver):
         twin = copy(self)  # Without the spines; see __getstate__.
         twin.choice = self.reduced.regions[k].k
         return twin
+
+
+def as_given(value: Any, name: str) -> Any:
+    """A checked copy that is float64, unless it holds Fractions or mpmath numbers for `dps`."""
+    rounded = as_array(value, name)
+    given = np.array(value if is_exact(value) else rounded)
+    return given if given.ndim else given.item()
+
+
+def design_matrix(X: Any) -> tuple[Array, Array]:
+    """X in float64, and as it was given. A vector is one column."""
+    given = as_given(X, "X")
+    if np.ndim(given) not in (1, 2) or not given.size:
+        raise InputError(f"X must be an N × M matrix with some entries, not {np.shape(given)}")
+    given = given.reshape(len(given), -1)
+    matrix = given.astype(float, copy=False)
+    matrix.flags.writeable = False
+    return matrix, given
 
 
 def blocks(rows: int, parameters: int) -> list[Array]:

@@ -44,9 +44,8 @@ def _largest(x: Array) -> Array:
 
 
 class Winner(Reduced):
-    def __init__(self, n: int, sigma: float) -> None:
+    def __init__(self, n: int, sigma: Any) -> None:
         super().__init__(n, n, sigma, None if n > 1 else 0)
-        self.reduced_size = n
 
     def _rule(self) -> Rule:
         return Rule(_largest, log_minimum=lambda k: -sp.oo, jet=_jet, outer_edge=True)
@@ -147,9 +146,7 @@ class Winner(Reduced):
         return self._unselected(BiasedBound, interpretation)
 
     def infinite_mse(self, phi: Array, interpretation: str) -> str:
-        if self._is_corrected(interpretation):
-            return infinite.OUTER_EDGE
-        return ""
+        return infinite.OUTER_EDGE if self._is_corrected(interpretation) else ""
 
     def true_candidate(self, phi: Array) -> int:
         """Every candidate holds the truth; this is the one that ought to win."""

@@ -3,8 +3,9 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from postselect.numeric.arrays import as_array, noise_level, positive_number
+from postselect.numeric.arrays import noise_level, positive_number
 from postselect.numeric.structures.lasso import Lasso
+from postselect.numeric.structures.reduced import as_given, design_matrix
 from postselect.problem import Problem
 from postselect.symbolic.errors import InputError
 
@@ -17,12 +18,11 @@ def lasso(X: ArrayLike, penalty: float, sigma: float = 1.0) -> Problem:
     refit; an estimate also has the `.signs` and the lasso's own `.coefficients`. `.models`,
     `.probabilities` and `derive` take a mask, which covers any signs, or `.signed[signs]`.
     """
-    matrix = np.array(as_array(X, "X"))
-    matrix = matrix[:, None] if matrix.ndim == 1 else matrix
-    if matrix.ndim != 2 or not matrix.size:
-        raise InputError(f"X must be an N × M matrix with some entries, not shape {matrix.shape}")
-    matrix.flags.writeable = False
-    given = np.array(X).reshape(matrix.shape), sigma
+    matrix, exact = design_matrix(X)
+    largest = np.abs(matrix).max(axis=0)
+    if largest.max() > 1e100 or np.any(largest[largest > 0] < 1e-100):
+        raise InputError("each column of X must be between 1e-100 and 1e100 in size; change units")
+    given = exact, as_given(sigma, "sigma")
     penalty, sigma = positive_number(penalty, "penalty"), noise_level(sigma)
     settings = {"N": len(matrix), "M": matrix.shape[1], "penalty": penalty, "sigma": sigma}
     solver = Lasso(matrix, penalty, sigma, given)

@@ -3,8 +3,9 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from postselect.numeric.arrays import as_array, noise_level, positive_number
+from postselect.numeric.arrays import positive_number
 from postselect.numeric.structures.order import Order
+from postselect.numeric.structures.reduced import design_matrix
 from postselect.problem import Problem
 from postselect.symbolic.errors import InputError
 
@@ -21,17 +22,13 @@ def order_selection(X: ArrayLike, penalty: str | float, sigma: float = 1.0) -> P
         penalty: "aic" (2), "bic" or "mdl" (log N), or a number that is not negative.
         sigma: The noise's standard deviation, which is known.
     """
-    matrix = as_array(X, "X").copy()
-    matrix = matrix[:, None] if matrix.ndim == 1 else matrix
-    if matrix.ndim != 2 or not 0 < matrix.shape[1] <= len(matrix):
-        raise InputError(f"X must be an N × M matrix with 1 ≤ M ≤ N, but has shape {matrix.shape}")
-    matrix.flags.writeable = False
+    matrix, given = design_matrix(X)
     size, columns = matrix.shape
+    if columns > size:
+        raise InputError(f"X must be an N × M matrix with M ≤ N, but has shape {matrix.shape}")
     cost = _cost(penalty, size)
-    given = np.array(X).reshape(matrix.shape), cost if isinstance(penalty, str) else penalty, sigma
-    sigma = noise_level(sigma)
-    solver = Order(matrix, cost, sigma, given)
-    settings = {"N": size, "M": columns, "penalty": cost, "sigma": sigma}
+    solver = Order(matrix, cost, sigma, (given, cost if isinstance(penalty, str) else penalty))
+    settings = {"N": size, "M": columns, "penalty": cost, "sigma": solver.sigma}
     return Problem.from_solver(solver, "order_selection", {"X": matrix, **settings})
 
 

@@ -2,10 +2,9 @@
 
 from typing import Any
 
-import numpy as np
-
 from postselect.numeric.arrays import noise_level, positive_number, whole_number
 from postselect.numeric.structures.product import Product
+from postselect.numeric.structures.reduced import as_given
 from postselect.problem import Problem
 from postselect.symbolic.errors import InputError
 
@@ -19,15 +18,14 @@ def thresholding(n: int, threshold: Any, sigma: Any = 1.0) -> Problem:
     A candidate is a support: φ is free on it and zero off it. `.selected` is its mask, `.theta`
     holds the kept means in order, and `.models`, `.probabilities` and `derive` take a mask.
     """
-    n, noise = whole_number(n, "n", most=MAX_SIZE), noise_level(sigma)
+    n = whole_number(n, "n", most=MAX_SIZE)
+    noise_level(sigma)
     value = positive_number(threshold, "threshold", allow_zero=True)
     if value > MAX_THRESHOLD or 0 < value < 1e-100:
         raise InputError(
             f"threshold must be 0 or between 1e-100 and {MAX_THRESHOLD:g}, not {value:g}; "
             "it is in units of sigma"
         )
-    # A Fraction or an mpmath number keeps its digits, for dps.
-    threshold = threshold if np.asarray(threshold).dtype == object else value
-    sigma = sigma if np.asarray(sigma).dtype == object else noise
+    threshold, sigma = as_given(threshold, "threshold"), as_given(sigma, "sigma")
     settings = {"n": n, "threshold": threshold, "sigma": sigma}
     return Problem.from_solver(Product(n, threshold, sigma), "thresholding", settings)

@@ -1,6 +1,6 @@
 """Estimation after picking the largest of several measurements."""
 
-from postselect.numeric.arrays import noise_level, whole_number
+from postselect.numeric.arrays import whole_number
 from postselect.numeric.structures.winner import Winner
 from postselect.problem import Problem
 
@@ -17,5 +17,5 @@ def winner(n: int, sigma: float = 1.0) -> Problem:
         n: How many measurements there are.
         sigma: The noise's standard deviation, which is known.
     """
-    n, sigma = whole_number(n, "n", most=MAX_SIZE), noise_level(sigma)
-    return Problem.from_solver(Winner(n, sigma), "winner", {"n": n, "sigma": sigma})
+    solver = Winner(whole_number(n, "n", most=MAX_SIZE), sigma)
+    return Problem.from_solver(solver, "winner", {"n": solver.size, "sigma": solver.sigma})
