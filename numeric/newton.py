@@ -26,14 +26,19 @@ def maximise(
     start: Array,
     tolerance: float = TOLERANCE,
     within: Callable[[Array], Array] | None = None,
+    *,
+    from_start: bool = False,
 ) -> tuple[Array, Array]:
     """Climb from each row of `start`; return the points, and which are strict local maxima.
 
     A value that is not finite marks a point outside the parameter space. Convergence is judged
     by the step and not by the gradient, which also vanishes on the way to a supremum at infinity.
     A row stops, unconverged, once it is no longer `within` the part where the objective holds.
+    Steps are judged beside θ, or with `from_start` beside the way travelled: a correction for
+    selection is no larger for being far from zero.
     """
     theta = np.array(start, dtype=float)
+    origin = theta * from_start
     converged = np.full(len(theta), theta.shape[1] == 0)
     if theta.size == 0:
         return theta, converged
@@ -49,7 +54,8 @@ def maximise(
                 break
             step, concave, width = _ascent_step(jet[1], jet[2])
             scale[rows] = np.minimum(scale[rows], width)
-            size = np.max(np.abs(step) / (np.abs(theta[rows]) + scale[rows]), axis=1)
+            reach = np.abs(theta[rows] - origin[rows]) + np.abs(theta[rows]) * (1e-14 / tolerance)
+            size = np.max(np.abs(step) / (reach + scale[rows]), axis=1)
             stalled = (size < ROUNDING_TOLERANCE) & (size > last_size[rows] / 2)
             done = (size < tolerance) | stalled
             last_size[rows] = size
@@ -127,4 +133,7 @@ def _line_search(
         moved[trying[climbs]] = True
         trying = trying[~climbs]
         step[trying] /= 2
+        # Pressed against the end of the parameter space, the step is lost in rounding.
+        here = theta[rows[trying]]
+        trying = trying[np.any(np.abs(step[trying]) > 1e-15 * np.abs(here), axis=1)]
     return moved

@@ -201,7 +201,9 @@ class _Proposal:
         ]
         log_weights = -np.einsum("ij,ij->i", normals, normals) / 2 - np.logaddexp.reduce(parts)
         log_weights += _log_ratio(model, x, theta, self.base) - np.log(samples / 4)
-        return Cloud(model, theta, self.base, normals, x, log_weights, _scramblings(samples)[kept])
+        parts = [normals, x, log_weights, _scramblings(samples)[kept]]
+        # At the very end of the parameter space the proposal overflows, and reaches nothing.
+        return Cloud(model, theta, self.base, *parts)[np.isfinite(log_weights)]
 
 
 def _log_ratio(model: NumericModel, x: Array, theta: Array, other: Array) -> Array:

@@ -10,7 +10,7 @@ import numpy as np
 from postselect.numeric.arrays import Array, to_mpmath
 from postselect.numeric.newton import Jet, Objective, maximise, polish
 from postselect.numeric.quantities import NUDGE, Quantity
-from postselect.numeric.selection import clouds, formulas
+from postselect.numeric.selection import clouds, formulas, smoothing
 from postselect.numeric.selection.regions import Region, corrected
 from postselect.numeric.selection.solver import TARGET_ERROR, Effort
 from postselect.numeric.selection.tilting import Tilting
@@ -48,16 +48,16 @@ def fit(
     effort: Effort,
 ) -> Fit:
     if not region.is_corrected(interpretation):
-        return _fit_exactly(likelihood, start, effort.dps)
+        return _fit_exactly(likelihood, start, effort.dps, from_start=False)
     if region.rule.is_exact:
         objective = corrected(likelihood, region.log_pi, interpretation, log_floor.value)
-        return _fit_exactly(objective, start, effort.dps)
+        return _fit_exactly(objective, start, effort.dps, from_start=True)
     effort.refuse_digits()
     return _Sweeps(region, likelihood, interpretation, log_floor, start, effort).run()
 
 
-def _fit_exactly(objective: Objective, start: Array, dps: int | None) -> Fit:
-    theta, converged = maximise(objective, start)
+def _fit_exactly(objective: Objective, start: Array, dps: int | None, from_start: bool) -> Fit:
+    theta, converged = maximise(objective, start, from_start=from_start)
     if dps is None:
         return Fit(theta, converged)
     if not converged.all():
@@ -117,21 +117,35 @@ class _Sweeps:
         self.converged[pending] = False
         turns = np.zeros(len(self.theta), dtype=int)
         while len(pending):
-            leader, region = pending[0], self.region
+            leader = pending[0]
             turns[leader] += 1
-            anchor, guide = self.theta[leader].copy(), self.guides[leader]
-            tilting = Tilting.around(
-                region.contains, region.model, anchor, samples, self.rng, guide and guide.inside
-            )
+            tilting = self._around(self.theta[leader].copy(), samples, self.guides[leader])
             if tilting is None:
                 pending = pending[1:]
                 continue
+            near = pending[tilting.distance(self.theta[pending]) <= SHARED]
+            if smoothing.pays(len(near), len(tilting.anchor)):
+                tilting = self._for_many(tilting, len(near), samples)
+                near = near[tilting.distance(self.theta[near]) <= SHARED]
             self.last = tilting
-            self._climb(tilting, pending[tilting.distance(self.theta[pending]) <= SHARED], samples)
+            self._climb(tilting, near, samples)
             moved = tilting.distance(self.theta[[leader]])[0] > 0.1
             finished = self.converged[pending]
             finished[0] |= not moved or turns[leader] >= MAX_ANCHORS
             pending = pending[~finished]
+
+    def _around(self, anchor: Array, samples: int, guide: Tilting | None) -> Tilting | None:
+        region, points = self.region, guide.inside if guide else None
+        return Tilting.around(region.contains, region.model, anchor, samples, self.rng, points)
+
+    def _for_many(self, tilting: Tilting, rows: int, samples: int) -> Tilting:
+        """Rows that share a cloud share its error, so a total over them needs a larger one."""
+        more = min(16 << rows.bit_length(), clouds.default_samples(self.region.model.size))
+        if self.effort.rough and more > samples:
+            larger = self._around(tilting.anchor, more, tilting)
+            if larger and (smooth := smoothing.smoothed(larger, TRUSTED, more)) is not larger:
+                return smooth
+        return smoothing.smoothed(tilting, TRUSTED, samples)
 
     def _climb(self, tilting: Tilting, rows: Array, samples: int) -> None:
         objective = corrected(
@@ -140,9 +154,7 @@ class _Sweeps:
             self.interpretation,
             self.log_floor.value,
         )
-        self.theta[rows], found = maximise(
-            objective, self.theta[rows], 1e-3, lambda theta: tilting.distance(theta) <= TRUSTED
-        )
+        self.theta[rows], found = climb_near(tilting, objective, self.theta[rows])
         found &= tilting.holds_at(self.theta[rows])
         if found.any():
             self._measure(tilting, rows[found], samples)
@@ -171,6 +183,13 @@ class _Sweeps:
         self.replicas[:, rows] = theta + shifts
         scale = np.maximum(np.abs(theta), width)
         self.error[rows] = np.max(Quantity(theta, shifts).se / scale, axis=1)
+
+
+def climb_near(tilting: Tilting, objective: Objective, start: Array) -> tuple[Array, Array]:
+    def is_trusted(theta: Array) -> Array:
+        return tilting.distance(theta) <= TRUSTED
+
+    return maximise(objective, start, 1e-3, is_trusted, from_start=True)
 
 
 def near_only(tilting: Tilting) -> Callable[[Array], Any]:

@@ -11,10 +11,10 @@ import numpy as np
 
 from postselect.numeric.arrays import Array, exp, is_exact, log
 from postselect.numeric.models.model import NumericModel
-from postselect.numeric.newton import Jet, maximise
+from postselect.numeric.newton import Jet
 from postselect.numeric.quantities import Quantity
 from postselect.numeric.selection import clouds
-from postselect.numeric.selection.fits import TRUSTED, near_only
+from postselect.numeric.selection.fits import climb_near, near_only
 from postselect.numeric.selection.regions import Region
 from postselect.numeric.selection.solver import Effort
 from postselect.numeric.selection.tilting import Tilting
@@ -200,7 +200,5 @@ def _step_down(tilting: Tilting) -> tuple[Array, float]:
         pull = step @ spring
         return -value - np.sum(pull * step, axis=1) / 2, -slope - pull, -bend - spring
 
-    theta, _ = maximise(
-        objective, tilting.anchor[None], 1e-3, lambda theta: tilting.distance(theta) <= TRUSTED
-    )
+    theta, _ = climb_near(tilting, objective, tilting.anchor[None])
     return theta[0], float(tilting.jet(theta)[0][0])

@@ -199,7 +199,9 @@ class Trials:
 
     def _tally(self, errors_of: Callable[[Estimate], Array]) -> Tally:
         slow = self.solver.is_sampled and self.interpretation != "naive"
-        rows = max(1, min(BLOCK // self.solver.size, 2**12 if slow else BLOCK))
+        # With few parameters, a large block's rows share their clouds.
+        most = max(2**12, 2**17 // max(self.solver.dimension, 1)) if slow else BLOCK
+        rows = max(1, min(BLOCK // self.solver.size, most))
         # Fixed groups of blocks, so that sums are taken in the same order by any workers.
         group = rows * (1 if slow else 4)
 

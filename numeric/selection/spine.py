@@ -1,7 +1,7 @@
 """The spine: any candidates and any rule. Structures such as `Radial` reduce to a small one."""
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -39,7 +39,7 @@ class Spine(Solver):
         self.count, self.complex_data = len(candidates), truth.complex
         self.is_sampled = not rule.is_exact
         self.regions = Lookup(self.count, self._region)
-        self.true_log_p = Lookup(self.count, lambda k: Probability(rule, k, self.truth))
+        self.true_log_p = Lookup(self.count, partial(Probability, rule, model=self.truth))
         self.floors = Floors(self.regions, self.truth)
 
     def _region(self, k: int) -> Region:
