@@ -23,6 +23,7 @@ from postselect.symbolic.matrices.structure import is_complex
 from postselect.symbolic.matrices.trees import as_expression, as_square, replaced
 from postselect.symbolic.models.closed_forms import bounded, leading_term, tidy, without_oscillation
 from postselect.symbolic.models.expectations import InfiniteMoment
+from postselect.symbolic.models.floats import with_floats, without_floats
 from postselect.symbolic.models.gaussian_information import information
 from postselect.symbolic.models.information import UNNORMALISED, Information, Unidentified
 from postselect.symbolic.models.model import Model
@@ -289,14 +290,17 @@ def _step(derivation: Information, name: str, of: Any) -> Any:
 def _derive(bound: InformationBound, name: str) -> Any:
     """One formula, or else the error that says why there is none, so that failures are kept too."""
     model, truth = bound.model, bound.truth
+    of = None if bound.functions is None else without_floats(bound.functions)
 
     def work() -> Any:
-        derivation = information(model, truth)
-        result = _step(derivation, name, bound.functions)
+        derivation = information(model.exact(), truth and truth.exact())
+        result = _step(derivation, name, of)
         if name == "conditions":
             return result
         parts = set(derivation.model.parts) - set(model.parts)
         result = replaced(sp.S(result), {part.block: part.whole[part.place] for part in parts})
+        if any(one.has_floats for one in (model, truth or model)):
+            result = with_floats(result)
         return result if name == "pseudo_true" else as_square(result)
 
     try:

@@ -6,6 +6,7 @@ import pytest
 import sympy as sp
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.optimize import linprog
 from sympy import stats
 
 import postselect as ps
@@ -182,7 +183,81 @@ def test_corners():
     assert quartile.pseudo_true == pytest.approx([np.log(4 / 3) / 2])
     assert quartile.matrix[0, 0] == pytest.approx(1 / 12) and "quadrature" in quartile.method
     with pytest.raises(ps.DerivationError, match="jumps"):
-        ps.fit(laplace, [1, 2, 5])
+        ps.fit(loss, [1, 2, 5])
+
+
+@pytest.mark.parametrize("data", [[1, 2, 4, 7, 12], [1, 2, 4, 7], [1, 1, 1, 5]])
+def test_a_laplace_fit_is_a_median(data):
+    fit, median = ps.fit(iid(stats.Laplace("x", mu, b), mu, b), data), np.median(data)
+    spread = np.mean(np.abs(data - median))
+    assert np.mean(np.abs(data - fit.theta[0])) == pytest.approx(spread, rel=1e-10)
+    assert fit.theta[1] == pytest.approx(spread, rel=1e-10) and fit.cov is None
+    np.testing.assert_allclose(fit.model_cov, spread**2 / len(data) * np.eye(2), atol=1e-9)
+
+
+def test_quantile_regression_solves_its_linear_program():
+    covariate, noise = np.random.default_rng(0).normal(size=(2, 41))
+    data, u = 2 * covariate + noise, x - a - b * z
+    model = Model(-sp.Max(0.25 * u, -0.75 * u), x, [a, b], covariates={z: covariate})
+    dual = linprog(-data, A_eq=[np.ones(41), covariate], b_eq=[0, 0], bounds=(-0.75, 0.25))
+    np.testing.assert_allclose(ps.fit(model, data).theta, -dual.eqlin.marginals, atol=1e-9)
+
+
+def test_hubers_loss_in_floats_has_no_corner():
+    c, u = 1.345, abs(x - mu)
+    huber = Model(-sp.Piecewise((u**2 / 2, u <= c), (c * u - c**2 / 2, True)), x, mu, n=N)
+    assert ps.fit(huber, [1, 2.5, 3, 50]).theta == pytest.approx([2.75])
+
+
+def test_floats_do_not_spoil_a_formula():
+    assert ps.crb(series(a + b * n, 0.5, [a, b])).matrix[1, 1] == 6 / (N * (N - 1) * (N + 1))
+    slope = ps.crb(series(a + np.pi * b * n, 0.3**2, [a, b])).matrix[1, 1]
+    assert float(slope * N * (N - 1) * (N + 1)) == pytest.approx(1.08 / np.pi**2, rel=1e-14)
+    with pytest.raises(ps.DerivationError, match="cannot be identified"):
+        _ = ps.crb(series(a + b * (np.pi * n + 0.3) + d * n, 0.3, [a, b, d])).matrix
+    decay = ps.crb(Model.gaussian([a * sp.exp(-b * t) for t in np.sqrt([2, 3, 5])], 0.1, [a, b]))
+    formula = ps.lambdify([a, b], decay.matrix)(1, 2)
+    np.testing.assert_allclose(formula, decay.at({a: 1, b: 2}), rtol=1e-10)
+
+
+def test_likelihoods_as_a_textbook_writes_them():
+    y = sp.IndexedBase("y")
+    waits = Model(sp.log(sp.Product(a * sp.exp(-a * y[j]), (j, 1, N))), y, a, support=(0, sp.oo))
+    assert ps.crb(waits).matrix[0] == a**2 / N
+    squares = sp.Sum((y[j] - a - b * j) ** 2, (j, 1, N))
+    line = Model(-squares / (2 * v) - N * sp.log(2 * sp.pi * v) / 2, y, [a, b, v])
+    assert same(ps.crb(line).matrix[0, 0], 2 * v * (2 * N + 1) / (N * (N - 1)))
+    data, W = sp.MatrixSymbol("x", N, 1), sp.MatrixSymbol("W", N, N)
+    weighted = ps.crb(Model(-0.5 * (data - H * theta).T * W * (data - H * theta), data, theta))
+    formula = ps.lambdify([H, W], weighted.matrix)(np.eye(3, 2), np.diag([2, 4, 5]))
+    np.testing.assert_allclose(formula, np.diag([1 / 2, 1 / 4]))
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_all_the_sums_of_a_model_count_from_the_same_index(first):
+    y, data = sp.IndexedBase("y", shape=N), np.array([9, 2, 3, 5])
+    later = (j, first + 1, first + N - 1)
+    steps = sp.Sum(a * y[j], later) - sp.Sum(b * y[j] * y[j - 1], later) + d * y[first]
+    fit = ps.fit(Model(steps - (a**2 + b**2 + d**2) / 2, y, [a, b, d]), data)
+    assert fit.theta == pytest.approx([10, -39, 9])
+
+
+def test_parameters_may_be_called_x_and_y():
+    y = sp.Symbol("y")
+    assert ps.fit(Model.gaussian([x, y**3], 1, [x, y]), [2, 27]).theta == pytest.approx([2, 3])
+
+
+def test_a_truth_may_leave_out_its_constant():
+    mixture = Model(sp.log(9 * sp.exp(-(x**2) / 2) + sp.exp(-(x**2) / 18) / 3), x, [], n=N)
+    assert ps.mcrb(NORMAL, mixture).at({N: 1})[1, 1] == pytest.approx(27 - 1.8**2)
+
+
+def test_values_and_data_must_fit_the_model():
+    with pytest.raises(ps.InputError, match="0.5, which is outside"):
+        ps.fit(iid(stats.Binomial("x", 10, p), p), [0.5, 0.2])
+    P = ps.projector("P", N)
+    with pytest.raises(ps.InputError, match="declared a projector"):
+        ps.crb(Model.gaussian(P * H * theta, 1, theta)).at({P: 2 * np.eye(3), H: np.eye(3, 2)})
 
 
 def test_the_pseudo_true_frequency_is_the_stronger_tones():
@@ -242,7 +317,7 @@ def test_dependent_data_need_a_sampler():
     [
         ({N: 3}, "no value is given for c"),
         ({"c": -1, N: 3}, "declared positive"),
-        ({"c": 1, N: 2.5}, "integer"),
+        ({"c": 1, N: 2.5}, "whole number"),
         ({"c": np.nan, N: 3}, "NaN"),
         ({"c": "1", N: 3}, "text"),
     ],

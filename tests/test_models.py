@@ -133,6 +133,7 @@ def test_an_expectation_that_does_not_exist_is_not_zero():
         (lambda: Model.gaussian([a], 1, [a, a]), "twice"),
         (lambda: Model.gaussian([a], 1, sp.Symbol("a", real=True)), "assumptions"),
         (lambda: Model.iid(stats.Normal("x", a, 1) ** 2, 3, a), "variable"),
+        (lambda: Model.iid(stats.Normal("x", [a, a], sp.eye(2)), 3, a), "Model.gaussian"),
         (lambda: Model.iid(stats.Poisson("x", a), 2.5, a), "whole number"),
     ],
 )

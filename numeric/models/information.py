@@ -118,9 +118,7 @@ def _evaluate(
             if best is not None and best.accuracy <= (10.0 ** -min(dps, 300) if dps else TARGET):
                 if pair.condition > 1e24 and not dps:
                     pair.require_stable(best, digits)
-                if dps and any(
-                    model.log_pdf.has(sp.Float) for model in (assumed, truth or assumed)
-                ):
+                if dps and (assumed.has_floats or (truth or assumed).has_floats):
                     return replace(best, accuracy=1e-15, method=f"{best.method}, from floats")
                 return best if dps else _rounded(best)
     if best is not None and not dps and (best.accuracy <= TOLERABLE or "sampling" in best.method):
@@ -321,7 +319,7 @@ class _Pair:
             if isinstance(key, sp.MatrixSymbol | sp.IndexedBase) or np.any(floats(value).real % 1)
         }
         other = _Pair(assumed, truth, of, values | moved).attempt(digits)
-        has_floats = assumed.log_pdf.has(sp.Float) and self.condition > 1e29
+        has_floats = assumed.has_floats and self.condition > 1e29
         if has_floats or other is None or _distance(result.matrix, other.matrix) > 0.01:
             self._is_regular(-result.A, 1e-20)  # type: ignore[operator]
             raise self.failure

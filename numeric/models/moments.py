@@ -72,21 +72,20 @@ def draw_jet(model: Model) -> tuple[sp.Expr, list[sp.Expr], list[sp.Expr]]:
 def require_normalised(observations: Observations, is_truth: bool) -> None:
     """A user's density may lack a constant, but not one that depends on the parameters."""
     numeric, theta = observations.numeric, observations.theta
-    if numeric.model.draws is None or numeric.model.draws.is_normalised:
+    if numeric.model.draws is None or numeric.model.draws.is_normalised or not len(theta):
         return
     _, mass, error = observations.integrate(lambda x, draws: [])
     # The terms of a joint density may share their constants out unevenly.
     if is_truth and abs(np.mean(np.log(floats(mass)))) < 1e-9 + 10 * error:
         return
-    if numeric.model.blocks:
-        numeric = numeric.in_scalars()
-        score = numeric.per_draw(draw_jet(numeric.model)[1])
-        means, _, error = observations.integrate(
-            lambda x, draws: [s**k for s in score(theta, x, draws) for k in (1, 2)]
-        )
-        limit = (1e-6 + 10 * min(error, 1e-3)) ** 2 * means[1::2].sum(axis=1) * means.shape[1]
-        if np.all(means[::2].sum(axis=1) ** 2 <= limit):
-            return
+    numeric = numeric.in_scalars()
+    score = numeric.per_draw(draw_jet(numeric.model)[1])
+    means, _, error = observations.integrate(
+        lambda x, draws: [s**k for s in score(theta, x, draws) for k in (1, 2)]
+    )
+    limit = (1e-6 + 10 * min(error, 1e-3)) ** 2 * means[1::2].sum(axis=1) * means.shape[1]
+    if np.all(means[::2].sum(axis=1) ** 2 <= limit):
+        return
     raise DerivationError(f"{UNNORMALISED} (here it integrates to {float(mass[0]):.9g})")
 
 

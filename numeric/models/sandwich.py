@@ -13,9 +13,10 @@ from postselect.numeric.models.arithmetic import (
     inverse,
     real,
 )
+from postselect.numeric.models.corner_fits import maximum_with_corners
 from postselect.numeric.models.expectations import Observations
 from postselect.numeric.models.gaussian_moments import slopes
-from postselect.numeric.models.information import TARGET, for_derivatives
+from postselect.numeric.models.information import TARGET, evaluate, for_derivatives
 from postselect.numeric.models.model import NumericModel
 from postselect.numeric.models.moments import draw_jet, require_normalised
 from postselect.numeric.newton import polish
@@ -30,7 +31,8 @@ class Fit(Report):
     """`cov` is the sandwich A⁻¹BA⁻¹, with no small-sample factor, and `se` its standard errors.
 
     `model_cov` is −A⁻¹, which holds only if the model is right. Data that are not a set of
-    independent observations give no B, and then `cov`, `se` and `B` are None.
+    independent observations give no B, nor does a log-density with a corner, and then
+    `cov`, `se` and `B` are None.
     """
 
     names: list[str]
@@ -49,29 +51,10 @@ class Fit(Report):
 
 def fit(model: Model, data: Any, values: dict[Any, Any], dps: int | None) -> Fit:
     """Fit to `data`, with checked `values` for the model's other symbols."""
-    x = as_array(data, "data", allow_complex=model.complex)
-    shape = model.shape
-    found = {
-        size: number
-        for size, number in zip(
-            shape, x.shape if x.ndim == len(shape) else x.squeeze().shape, strict=False
-        )
-        if getattr(size, "is_Symbol", False)
-    }
-    numeric = NumericModel(model, found | NumericModel(model, values).known)
-    wanted = tuple(numeric.whole(size) for size in shape)
-    if tuple(size for size in wanted if size != 1) != x.squeeze().shape or not x.size:
-        raise InputError(f"data must have shape {wanted}, not {x.shape}")
-    numeric, x = for_derivatives(numeric), x.ravel()
-    points = model.support.points
-    allowed = (
-        np.isin(x, floats(numeric.function(list(points))(np.ones(numeric.dimension))))
-        if points
-        else True
-    )
+    numeric, x = _read(model, data, values)
+    if numeric.model.has_corners:
+        return _fit_with_corners(numeric, x, dps)
     with np.errstate(all="ignore"):
-        if not np.all(allowed := allowed & numeric.supports(x, np.ones(numeric.dimension))):
-            raise InputError(f"data holds {x[~allowed][0]:g}, which is outside the model's support")
         (theta,), (converged,) = numeric.maximum_likelihood(x[None])
         A = numeric.jet(x, theta)[2]
         condition, direction = conditioning(-A, 1e-16) if np.isfinite(A).all() else (-np.inf, None)
@@ -91,9 +74,7 @@ def fit(model: Model, data: Any, values: dict[Any, Any], dps: int | None) -> Fit
     with working_digits(digits):
         if digits:
             x, accuracy = to_mpmath(data).ravel(), max(10.0**-digits, 0 if dps else 1e-15)
-            theta = polish(lambda at, _: numeric.jet(x[None], at), to_mpmath(theta[None]), digits)[
-                0
-            ]
+            (theta,) = polish(lambda at, _: numeric.jet(x, at), to_mpmath(theta[None]), digits)
         height, _, A = numeric.jet(x, theta)
         scores = _scores(numeric, x, theta)
         if scores is not None and model.draws and model.draws.is_shared_out:
@@ -113,6 +94,49 @@ def fit(model: Model, data: Any, values: dict[Any, Any], dps: int | None) -> Fit
     else:
         method += f"; sandwich over {len(scores)} observations"
     return Fit(list(map(str, numeric.names)), *held, method, accuracy)  # type: ignore[call-arg]
+
+
+def _read(model: Model, data: Any, values: dict[Any, Any]) -> tuple[NumericModel, Array]:
+    """The model with the sizes that the data imply, and the data, flat and checked."""
+    x = as_array(data, "data", allow_complex=model.complex)
+    lengths = x.shape if x.ndim == len(model.shape) else x.squeeze().shape
+    found = {size: n for size, n in zip(model.shape, lengths, strict=False) if size.is_Symbol}
+    numeric = NumericModel(model, found | NumericModel(model, values).known)
+    wanted = tuple(numeric.whole(size) for size in model.shape)
+    if x.size != numeric.size or tuple(size for size in wanted if size != 1) != x.squeeze().shape:
+        raise InputError(f"data must have shape {wanted}, not {x.shape}")
+    if not x.size:
+        raise InputError("data is empty")
+    numeric, x, support = for_derivatives(numeric), x.ravel(), model.support
+    anywhere = np.ones(numeric.dimension)
+    with np.errstate(all="ignore"):
+        allowed = numeric.supports(x, anywhere)
+    if support.points:
+        allowed &= np.isin(x, floats(numeric.function(list(support.points))(anywhere)))
+    elif support.discrete:
+        allowed &= (x - np.nan_to_num(numeric.ends(anywhere)[0], neginf=0)) % 1 == 0
+    if not allowed.all():
+        raise InputError(f"data holds {x[~allowed][0]:g}, which is outside the model's support")
+    return numeric, x
+
+
+def _fit_with_corners(numeric: NumericModel, x: Array, dps: int | None) -> Fit:
+    """The observed Hessian is all in its delta functions, so A is the expected one."""
+    if dps:
+        raise InputError("a log-density with a corner is fitted in double precision; leave out dps")
+    model = numeric.model
+    with np.errstate(all="ignore"):
+        theta, move = maximum_with_corners(numeric, x)
+    at_fit = numeric.known | dict(zip(model.blocks, map(np.asarray, theta), strict=True))
+    bound = evaluate(model, None, None, at_fit, None)
+    assert bound.A is not None
+    method = (
+        "maximum likelihood by smoothing the corners, which picks one point of a flat top; "
+        "model_cov is the CRB there; no sandwich, which needs the true density at the corners"
+    )
+    names, height = list(map(str, numeric.names)), numeric.log_pdf(x, theta)[()]
+    accuracy = max(move, bound.accuracy)
+    return Fit(names, theta, None, None, bound.matrix, bound.A, None, height, method, accuracy)
 
 
 def _centred(scores: Array, numeric: NumericModel, theta: Array) -> Array | None:

@@ -8,6 +8,7 @@ import numpy as np
 import sympy as sp
 
 from postselect.numeric.arrays import Array, as_array, whole_number
+from postselect.numeric.bridge.declarations import check_values
 from postselect.numeric.models.arithmetic import (
     floats,
 )
@@ -19,14 +20,6 @@ from postselect.symbolic.models.parameters import named_symbols
 
 _DIGITS = 300
 """Irrational values, such as π/4, are held to this many digits unless more are asked for."""
-
-_SIGNS = {
-    "positive": np.greater,
-    "nonnegative": np.greater_equal,
-    "negative": np.less,
-    "nonpositive": np.less_equal,
-    "nonzero": np.not_equal,
-}
 
 
 def read_values(
@@ -62,7 +55,7 @@ def read_values(
                     f"several symbols are called {name}; use the symbol itself as the key"
                 )
             values |= {symbol: _numbers(symbol, value, is_complex, dps) for symbol in matches}
-    _check_shapes(values, models)
+    check_values(frozenset(values), _sizes(values, models) | values)
     for block, whole, place, is_imaginary in parts:
         if whole in values:
             piece = np.frompyfunc(sp.im if is_imaginary else sp.re, 1, 1)
@@ -93,17 +86,6 @@ def _numbers(symbol: Any, value: Any, is_complex: bool, dps: int | None) -> Arra
         if number.imag.any():
             raise InputError(f"{name} is real here; declare it with complex=True or complex_matrix")
         value = number = number.real
-    if not is_array:
-        for sign, test in _SIGNS.items():
-            if getattr(symbol, f"is_{sign}") and not test(number, 0).all():
-                raise InputError(f"{name} is declared {sign}, but its value is {value}")
-        if symbol.is_integer and np.any(number % 1):
-            raise InputError(f"{name} is declared an integer, but its value is {value}")
-    if structure.is_hermitian(symbol) and number.ndim == 2 and number.shape == number.T.shape:
-        if not np.allclose(number, number.T.conj(), rtol=1e-9, atol=1e-12 * np.abs(number).max()):
-            raise InputError(f"{name} is declared symmetric or Hermitian, but its value is not")
-        if structure.is_positive_definite(symbol) and np.linalg.eigvalsh(number)[0] <= 0:
-            raise InputError(f"{name} is declared positive definite, but its value is not")
     if np.asarray(value).dtype != object:
         return np.asarray(value)
 
@@ -116,7 +98,8 @@ def _numbers(symbol: Any, value: Any, is_complex: bool, dps: int | None) -> Arra
     return np.asarray(np.frompyfunc(held, 1, 1)(np.asarray(value)), dtype=object)
 
 
-def _check_shapes(values: dict[Any, Array], models: Sequence[Model]) -> None:
+def _sizes(values: dict[Any, Array], models: Sequence[Model]) -> dict[Any, int]:
+    """Make the values of matrices 2-D, in place, and return the sizes."""
     matrices = [symbol for symbol in values if isinstance(symbol, sp.MatrixSymbol)]
     shapes = [getattr(model.data, "shape", None) or () for model in models]
     shapes += [(model.draws.count,) for model in models if model.draws]
@@ -130,12 +113,14 @@ def _check_shapes(values: dict[Any, Array], models: Sequence[Model]) -> None:
         if value.ndim < 2:
             value = values[matrix] = value.reshape((1, -1) if matrix.rows == 1 else (-1, 1))
         for size, number in zip(matrix.shape, value.shape, strict=False):
-            sizes.setdefault(size, number) if size.is_Symbol else None
+            if size.is_Symbol:
+                sizes.setdefault(size, number)
         wanted = tuple(sp.S(size).xreplace(sizes) for size in matrix.shape)
         if value.ndim != 2 or any(
             sp.S(a).is_number and a != b for a, b in zip(wanted, value.shape, strict=True)
         ):
             raise InputError(f"{matrix} must have shape {wanted}, not {value.shape}")
+    return sizes
 
 
 def parameter_vector(numeric: NumericModel) -> Array:

@@ -18,6 +18,7 @@ from postselect.symbolic.matrices.normal import canonical
 from postselect.symbolic.matrices.simplify import simplify
 from postselect.symbolic.matrices.trees import children, holds, mapped, nodes, replaced
 from postselect.symbolic.models.draws import INDEX
+from postselect.symbolic.models.floats import with_floats, without_floats
 from postselect.symbolic.models.parameters import named_symbols
 
 MOST_SECONDS = 10
@@ -35,10 +36,17 @@ def bounded(what: str, work: Callable[[], Any]) -> Any:
         raise DerivationError(f"{what} is too large to write out") from None
 
 
+def _is_whole(node: Any) -> bool:
+    if node.is_Pow or isinstance(node, sp.exp):
+        # As a polynomial in exp(b/q), a sum of such powers would have a degree near q.
+        return node.exp.has(sp.Float) or any(r.q > 100 for r in node.exp.atoms(sp.Rational))
+    return isinstance(node, _WHOLE)
+
+
 class Hidden:
     """Plain symbols in place of the subexpressions that polynomial algebra should not enter."""
 
-    def __init__(self, is_hidden: Callable[[Any], bool] = lambda node: isinstance(node, _WHOLE)):
+    def __init__(self, is_hidden: Callable[[Any], bool] = _is_whole):
         self._is_hidden = is_hidden
         self.symbols: dict[Any, Any] = {}
 
@@ -77,8 +85,8 @@ def tidy(expr: Any) -> Any:
         return expr if scale == 1 else canonical(tidy(scale) * matrix)
     hidden = Hidden()
     plain = hidden.hide(expr)
-    factored = _factored(_without_floats(plain))
-    factored = sp.nfloat(factored, 17, exponent=False) if plain.has(sp.Float) else factored
+    factored = _factored(without_floats(plain, long=True))
+    factored = with_floats(factored) if plain.has(sp.Float) else factored
     factored = sp.powsimp(factored, deep=True, combine="exp") if factored.has(sp.exp) else factored
     if factored.is_Mul and factored.could_extract_minus_sign():  # p(1 − p), not −p(p − 1)
         for factor in factored.args:
@@ -93,12 +101,6 @@ def tidy(expr: Any) -> Any:
     return hidden.reveal(
         min(factored, plain, key=lambda form: sp.count_ops(form) + 3 * (form is plain))
     )
-
-
-def _without_floats(expr: Any) -> Any:
-    if expr.is_Float:
-        return sp.Rational(repr(float(expr)))
-    return expr if isinstance(expr, _WHOLE) else mapped(_without_floats, expr)
 
 
 def _factored(expr: sp.Expr) -> sp.Expr:
@@ -187,6 +189,8 @@ def summed(entry: sp.Expr, count: sp.Expr) -> sp.Expr:
         weights[function] = weights.get(function, 0) + weight
     total = sp.S.Zero
     for function, weight in weights.items():
+        if function == 0:
+            continue
         if function.is_polynomial(INDEX) and function.free_symbols <= {INDEX}:
             power = sp.degree(function, INDEX) + 1
             total += weight * (sp.bernoulli(power, count) - sp.bernoulli(power, 0)) / power
@@ -253,7 +257,7 @@ def inverse(matrix: Any) -> Any:
     if not isinstance(matrix, sp.MatrixBase):
         return simplify(sp.Inverse(matrix))
     hidden, result = Hidden(_is_irrational), sp.zeros(matrix.rows)
-    plain = hidden.hide(_without_floats(matrix))
+    plain = hidden.hide(without_floats(matrix, long=True))
     for group in plain.connected_components():
         if len(group) > 3 and len(plain.extract(group, group).free_symbols) > 16:
             raise DerivationError("the inverse is too large to write out")
@@ -264,8 +268,8 @@ def inverse(matrix: Any) -> Any:
         part = top.to_Matrix() / top.domain.to_sympy(bottom)
         for (i, row), (j, col) in sp.utilities.iterables.cartes(enumerate(group), enumerate(group)):
             result[row, col] = part[i, j]
-    result = hidden.reveal(sp.ImmutableMatrix(result))
-    return tidy(sp.nfloat(result, 17, exponent=False) if matrix.has(sp.Float) else result)
+    result = tidy(hidden.reveal(sp.ImmutableMatrix(result)))
+    return with_floats(result) if matrix.has(sp.Float) else result
 
 
 def is_zero(matrix: Any) -> bool:

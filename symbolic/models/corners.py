@@ -1,6 +1,7 @@
 """Where a log-density is not smooth in the observation."""
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,11 @@ import sympy as sp
 from sympy.matrices.expressions.matexpr import MatrixElement
 
 from postselect.symbolic.errors import DerivationError
+from postselect.symbolic.matrices.calculus import gradient
 from postselect.symbolic.models.draws import VALUE
+from postselect.symbolic.models.floats import without_floats
+
+WIDTH = sp.Symbol("corner width", positive=True)
 
 
 def corners(term: sp.Expr, params: Sequence[Any]) -> list[sp.Expr]:
@@ -32,7 +37,8 @@ def corners(term: sp.Expr, params: Sequence[Any]) -> list[sp.Expr]:
 
 
 def score_jumps(term: sp.Expr, params: Sequence[Any]) -> bool:
-    """Whether the slope of `term` jumps at a corner that moves with the parameters."""
+    """Whether `term` or its slope jumps at a corner that moves with the parameters."""
+    term = without_floats(term, long=True)
     moving = [corner for corner in corners(term, params) if corner.has(*params)]
     if not moving:
         return False
@@ -41,12 +47,28 @@ def score_jumps(term: sp.Expr, params: Sequence[Any]) -> bool:
         whole.atoms(sp.Symbol, sp.Indexed, MatrixElement, sp.Sum, sp.Trace) - {VALUE}
     )
     term, *moving = whole.xreplace({leaf: sp.Rational(rng.integers(20, 90), 97) for leaf in leaves})
-    step = sp.Rational(1, 10**12)
-    bends = (
-        sum(
-            weight * term.subs(VALUE, corner + k * step) for k, weight in ((-1, 1), (0, -2), (1, 1))
-        )
-        for corner in moving
-        if corner.is_real
-    )
-    return any(not abs(complex(sp.N(bend, 40))) < 1e-18 for bend in bends)
+    step = sp.Rational(1, 10**30)
+    for corner in (corner for corner in moving if corner.is_real):
+        a, b, c, d = (sp.N(term.subs(VALUE, corner + k * step), 70) for k in (-2, -1, 1, 2))
+        # Pieces written with floats, as Huber's often are, meet only to within rounding.
+        for sides in (b, c), ((b - a) / step, (d - c) / step):
+            left, right = map(complex, sides)
+            if not abs(left - right) < 1e-12 * (1 + abs(left)):
+                return True
+    return False
+
+
+def rounded_off(term: sp.Expr, params: Sequence[Any]) -> sp.Expr:
+    """`term` with each moving Abs, Max and Min bent smoothly, over WIDTH in the observation."""
+
+    def size(u: sp.Expr) -> sp.Expr:
+        return sp.sqrt(u**2 + (WIDTH * gradient(u, VALUE)) ** 2)
+
+    def bent(node: sp.Expr) -> sp.Expr:
+        if isinstance(node, sp.Abs):
+            return size(node.args[0])
+        sign = 1 if isinstance(node, sp.Max) else -1
+        return reduce(lambda a, b: (a + b + sign * size(a - b)) / 2, node.args)
+
+    kinds = sp.Abs | sp.Max | sp.Min
+    return term.replace(lambda e: isinstance(e, kinds) and e.has(VALUE) and e.has(*params), bent)

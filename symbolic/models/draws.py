@@ -10,6 +10,7 @@ from sympy.matrices.expressions.matexpr import MatrixElement
 
 from postselect.symbolic.errors import InputError
 from postselect.symbolic.matrices.trees import as_expression
+from postselect.symbolic.models.floats import without_floats
 from postselect.symbolic.models.parameters import as_symbols
 
 # Fixed dummy indices keep a pickled model equal to itself in another process.
@@ -64,7 +65,7 @@ def as_support(support: Any, symbol: sp.Basic) -> Support:
     if isinstance(support, sp.Range | range) and support.step == 1:
         return Support(sp.S(support.start), sp.S(support.stop) - 1, True)
     if isinstance(support, sp.FiniteSet | set | frozenset | list | tuple | range) and support:
-        points = tuple(sp.ordered(as_expression(point, "support") for point in support))
+        points = tuple(sp.ordered(without_floats(as_expression(p, "support")) for p in support))
         return Support(sp.Min(*points), sp.Max(*points), True, points)
     raise InputError(
         "support must be a pair (low, high), an Interval, S.Naturals0, S.Integers, a Range or a "

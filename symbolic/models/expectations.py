@@ -16,6 +16,7 @@ from postselect.symbolic.matrices.trees import as_expression
 from postselect.symbolic.models.closed_forms import bounded, summed, tidy
 from postselect.symbolic.models.draws import INDEX, VALUE, Draws, Support, entry_of
 from postselect.symbolic.models.families import SIGN, Law, Z, law_of, transform
+from postselect.symbolic.models.floats import without_floats
 from postselect.symbolic.models.log_densities import normal_term
 from postselect.symbolic.models.model import Model
 from postselect.symbolic.models.parameters import degree
@@ -37,7 +38,9 @@ def expectation(expr: Any, model: Model, conditions: Conditions | None = None) -
     What must hold for it to exist, such as ν > 4, is added to `conditions`.
     """
     expr, needs = as_expression(expr, "expr"), set() if conditions is None else conditions
-    return bounded("this expectation", lambda: _expectation(expr, model, needs))
+    return bounded(
+        "this expectation", lambda: _expectation(without_floats(expr), model.exact(), needs)
+    )
 
 
 def _expectation(expr: Any, model: Model, conditions: Conditions) -> Any:
@@ -304,7 +307,7 @@ def _positive(margin: sp.Expr, point: dict[Any, Any]) -> Any:
 
 def _whole_part(argument: sp.Expr) -> tuple[sp.Expr, int]:
     argument = sp.expand(argument)
-    shift = 0 if argument.is_Rational else int(sp.floor(argument.as_coeff_Add(rational=True)[0]))
+    shift = 0 if argument.is_Integer else int(sp.floor(argument.as_coeff_Add(rational=True)[0]))
     return argument - shift, shift
 
 

@@ -232,8 +232,15 @@ def as_gaussian(model: Model) -> Model | None:
     if data.cols != 1 or degree(model.log_pdf, entries) != 2:
         return None
     cov = sp.Inverse(canonical(-hessian(model.log_pdf, data, complex=False)))
+    slope = gradient(model.log_pdf, data, complex=False)
     origin = {entry: sp.ZeroMatrix(*entry.shape) if entry.is_Matrix else 0 for entry in entries}
-    mean = simplify(sp.MatMul(cov, gradient(model.log_pdf, data, complex=False).xreplace(origin)))
+    mean = simplify(sp.MatMul(cov, slope.xreplace(origin)))
+    # The μ of a written x − μ needs no inverse, which could not always be cancelled.
+    for residual in sp.ordered(canonical(model.log_pdf).atoms(sp.MatAdd)):
+        if residual.shape == data.shape:
+            centre = canonical(data - residual)
+            if not centre.has(*entries) and is_zero(simplify(slope.xreplace({data: centre}))):
+                mean = centre
     guides: dict[str, Any] = {"start": dict(model.start), "bounds": dict(model.bounds)}
     return Model.gaussian(mean, simplify(cov), model.blocks, **guides)
 

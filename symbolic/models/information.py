@@ -23,6 +23,7 @@ from postselect.symbolic.models.closed_forms import (
 )
 from postselect.symbolic.models.draws import INDEX, Draws
 from postselect.symbolic.models.expectations import Conditions, draws_of, mean_of
+from postselect.symbolic.models.floats import with_floats
 from postselect.symbolic.models.model import Model, in_scalars
 from postselect.symbolic.models.parameters import degree
 
@@ -143,7 +144,11 @@ class Unidentified(DerivationError):
 
 def unidentified(names: Any, direction: Any) -> Unidentified:
     """The error for a matrix with this null vector."""
-    moving = [(name, weight) for name, weight in zip(names, direction, strict=True) if weight != 0]
+    moving = [
+        (name, with_floats(sp.S(weight)))
+        for name, weight in zip(names, direction, strict=True)
+        if weight != 0
+    ]
     lost, weights = (sp.Tuple(*part) for part in zip(*moving, strict=True))
     combination = lost if weights.free_symbols else sp.Add(*(a * b for a, b in moving))
     reason = "depend on it here" if len(lost) == 1 else f"change as {lost} moves along {weights}"

@@ -57,11 +57,18 @@ def variance_of(cov: Any) -> sp.Expr | None:
     return scale if matrix.doit().is_Identity else None
 
 
+def _unused(name: str, *exprs: Any) -> str:
+    """A name for the data that no symbol of the model has."""
+    taken = set(map(str, named_symbols(*exprs)))
+    names = [name, "y", "z", *(f"{name}_{k}" for k in range(len(taken)))]
+    return next(name for name in names if name not in taken)
+
+
 def independent_fields(
     term: sp.Expr, count: Any, support: Support, name: str, covariates: Any, index: Any
 ) -> dict[str, Any]:
     term, count, constants = per_draw(term, count, covariates, index)
-    data = sp.MatrixSymbol(name, count, 1)
+    data = sp.MatrixSymbol(_unused(name, term), count, 1)
     return {
         "log_pdf": sp.Sum(
             term.xreplace({VALUE: MatrixElement(data, INDEX, 0)}), (INDEX, 0, count - 1)
@@ -78,7 +85,7 @@ def repeated_fields(single: Any, count: sp.Expr) -> dict[str, Any]:
     one, copy = single.data, sp.Dummy("t", integer=True)
     if isinstance(one, sp.IndexedBase) or one.cols != 1 or not sp.S(one.rows).is_Integer:
         raise InputError("n needs data that is a list of Symbols, or a column of a known size")
-    data = sp.MatrixSymbol("X", one.rows, count)
+    data = sp.MatrixSymbol(_unused("X", single.log_pdf), one.rows, count)
     column = sp.ImmutableMatrix([MatrixElement(data, k, copy) for k in range(one.rows)])
     changes = (
         dict(zip(one, column, strict=True)) if isinstance(one, sp.MatrixBase) else {one: column}
@@ -97,7 +104,7 @@ def gaussian_fields(
     mean: Any, cov: Any, variance: Any, circular: bool, columns: Any
 ) -> dict[str, Any]:
     rows, entry = mean.rows, entry_of(mean)
-    name = "y" if "x" in map(str, named_symbols(mean, cov)) else "x"
+    name = _unused("x", mean, cov)
     data = (complex_matrix if circular else sp.MatrixSymbol)(name, rows, columns)
     half, unit = (sp.S.One, sp.pi) if circular else (sp.S.Half, 2 * sp.pi)
     spread = mean if mean.cols == columns else sp.MatMul(mean, sp.OneMatrix(1, columns))

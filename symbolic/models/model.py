@@ -3,7 +3,7 @@
 import dataclasses
 import zlib
 from collections.abc import Callable
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ import sympy as sp
 from postselect.symbolic.errors import DerivationError, InputError
 from postselect.symbolic.matrices.calculus import gradient, hessian
 from postselect.symbolic.matrices.structure import is_complex, positive_definite
-from postselect.symbolic.matrices.trees import as_expression
+from postselect.symbolic.matrices.trees import as_expression, holds
 from postselect.symbolic.models.corners import score_jumps
 from postselect.symbolic.models.draws import (
     INDEX,
@@ -26,6 +26,7 @@ from postselect.symbolic.models.draws import (
     free_indices,
     per_draw,
 )
+from postselect.symbolic.models.floats import without_floats
 from postselect.symbolic.models.log_densities import (
     as_count,
     as_matrix,
@@ -114,7 +115,7 @@ class Model:
         first = data[0] if isinstance(data, sp.MatrixBase) else data
         if support is None and not log_pdf.has(first):
             raise InputError(f"log_pdf does not contain the data {first}; use the same symbol")
-        log_pdf, support = counted_from_zero(log_pdf), as_support(support, first)
+        log_pdf, support = counted_from_zero(log_pdf, data), as_support(support, first)
         lone = [entry for entry in log_pdf.atoms(sp.Indexed) if entry.base == data]
         if len(lone) == 1 and free_indices(log_pdf) & set(lone[0].indices):
             log_pdf, index = log_pdf.xreplace({lone[0]: data.label}), lone[0].indices[0]
@@ -289,6 +290,22 @@ class Model:
         found = named_symbols(self.log_pdf, self.data, *self.blocks, *self.support.free_symbols)
         return tuple(sp.ordered(found - {*self.data_symbols, *self.blocks}))
 
+    @cached_property
+    def has_floats(self) -> bool:
+        return holds(self.log_pdf, sp.Float)
+
+    def changed(self, **fields: Any) -> "Model":
+        """A copy with other values in some fields. Nothing is checked."""
+        new = object.__new__(Model)
+        new.__dict__.update(
+            {f.name: getattr(self, f.name) for f in dataclasses.fields(self)} | fields
+        )
+        return new
+
+    def exact(self) -> "Model":
+        """With fractions for floats. Long ones stay where they could become exponents."""
+        return _rewritten(self, partial(without_floats, long=self.mean is not None), Model.exact)
+
     def declared(self) -> Any:
         """A context in which the calculus knows that a plain matrix symbol is a covariance."""
         plain = self.cov.as_coeff_mmul()[1].doit() if isinstance(self.cov, sp.MatMul) else self.cov
@@ -341,9 +358,10 @@ def _build(
     model = object.__new__(Model)
     model.__dict__.update(fields, blocks=blocks, sampler=sampler)
     model = _in_real_parts(model, {}, by_entry=False)
-    model.__dict__["start"] = by_block(start, model.blocks, "start")
-    model.__dict__["bounds"] = by_block(bounds, model.blocks, "bounds", 1)
-    return model
+    return model.changed(
+        start=by_block(start, model.blocks, "start"),
+        bounds=by_block(bounds, model.blocks, "bounds", 1),
+    )
 
 
 @lru_cache(maxsize=256)
@@ -359,17 +377,6 @@ def _in_real_parts(model: Model, sizes: dict[Any, Any], by_entry: bool) -> Model
     if not changes:
         return model
 
-    def rewritten(value: Any) -> Any:
-        if isinstance(value, Model):
-            return _in_real_parts(value, sizes, by_entry)
-        if isinstance(value, Draws):
-            return dataclasses.replace(
-                value, term=rewritten(value.term), count=rewritten(value.count)
-            )
-        if not isinstance(value, sp.Basic):
-            return value
-        return value.xreplace(sizes).xreplace(changes)
-
     def guides(given: Any, width: int) -> tuple[Any, ...]:
         return tuple(
             (part.block, (numbers * len(parts))[width * k : width * (k + 1)])
@@ -378,11 +385,11 @@ def _in_real_parts(model: Model, sizes: dict[Any, Any], by_entry: bool) -> Model
             for k, part in enumerate(parts)
         )
 
-    new = object.__new__(Model)
-    new.__dict__.update(
-        {field.name: rewritten(getattr(model, field.name)) for field in dataclasses.fields(model)}
-    )
-    new.__dict__.update(
+    return _rewritten(
+        model,
+        lambda expr: expr.xreplace(sizes).xreplace(changes),
+        lambda single: _in_real_parts(single, sizes, by_entry),
+    ).changed(
         blocks=tuple(
             b for whole, (_, parts) in written.items() for b in [p.block for p in parts] or [whole]
         ),
@@ -391,4 +398,19 @@ def _in_real_parts(model: Model, sizes: dict[Any, Any], by_entry: bool) -> Model
         start=guides(model.start, 1),
         bounds=guides(model.bounds, 2),
     )
-    return new
+
+
+def _rewritten(model: Model, rule: Callable[[Any], Any], inner: Callable[[Model], Model]) -> Model:
+    """With `rule` applied to every formula, and `inner` to the model of one copy."""
+
+    def fields(holder: Any) -> dict[str, Any]:
+        return {f.name: new(getattr(holder, f.name)) for f in dataclasses.fields(holder)}
+
+    def new(value: Any) -> Any:
+        if isinstance(value, Model):
+            return inner(value)
+        if isinstance(value, Draws | Support):
+            return type(value)(**fields(value))
+        return rule(value) if isinstance(value, sp.Basic) else value
+
+    return model.changed(**fields(model))

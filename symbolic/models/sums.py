@@ -4,20 +4,48 @@ from typing import Any
 
 import sympy as sp
 
-from postselect.symbolic.models.draws import INDEX, VALUE
+from postselect.symbolic.matrices.trees import SERIES, children, nested
+from postselect.symbolic.models.draws import INDEX, VALUE, free_indices
+from postselect.symbolic.models.parameters import named_symbols
 
 
-def counted_from_zero(log_pdf: sp.Expr) -> sp.Expr:
-    """Arrays start at 0, so in a sum from 1 an indexed x[i] is entry i − 1."""
+def counted_from_zero(log_pdf: sp.Expr, data: Any) -> sp.Expr:
+    """Arrays start at 0, so where the data run from x[1], an indexed x[i] is entry i − 1."""
+    sums = log_pdf.atoms(*SERIES)
+    if not sums or isinstance(data, sp.MatrixSymbol):
+        return log_pdf
+    ends = _reached(log_pdf, 1) + _reached(log_pdf, 2)
+    own = [end for end in ends if end.base == data] or ends
+    indices = {k for end in own for k in end.indices}
+    # A sum that stops at N − 1 in an array of length N has merely skipped its first entry.
+    lengths = {n for end in own for n in end.base.shape or ()}
+    if 0 in indices or 1 not in indices or (lengths and not lengths & indices):
+        return log_pdf
+    from_zero = {(end.base, axis) for end in ends for axis, k in enumerate(end.indices) if k == 0}
+    draws = free_indices(log_pdf) - named_symbols(*(total.limits for total in sums))
 
-    def shifted(total: sp.Sum) -> sp.Expr:
-        index, first, _ = total.limits[0]
-        entries = [entry for entry in total.atoms(sp.Indexed) if index in entry.free_symbols]
-        if first != 1 or any(entry.indices != (index,) for entry in entries):
-            return total
-        return total.xreplace({entry: entry.base[index - 1] for entry in entries})
+    def shifted(entry: sp.Indexed) -> sp.Indexed:
+        places = enumerate(entry.indices)
+        return entry.base[
+            tuple(
+                k if (entry.base, axis) in from_zero or k.has(*draws) else k - 1
+                for axis, k in places
+            )
+        ]
 
-    return log_pdf.replace(lambda node: isinstance(node, sp.Sum), shifted)
+    return log_pdf.xreplace({entry: shifted(entry) for entry in log_pdf.atoms(sp.Indexed)})
+
+
+def _reached(expr: sp.Basic, side: int) -> list[sp.Indexed]:
+    """The array entries in `expr`, with each sum at its first (1) or last (2) term."""
+    if isinstance(expr, SERIES):
+        limit = expr.limits[-1]
+        return [
+            entry.xreplace({limit[0]: limit[side]}) for entry in _reached(nested(expr)[0], side)
+        ]
+    if isinstance(expr, sp.Indexed):
+        return [expr]
+    return [entry for part in children(expr) for entry in _reached(part, side)]
 
 
 def split_log_pdf(log_pdf: sp.Expr, data: Any, size: Any) -> tuple[sp.Expr, sp.Expr, bool] | None:

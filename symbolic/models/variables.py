@@ -10,6 +10,7 @@ from postselect.symbolic.models.draws import VALUE, Support, as_support
 
 def log_density(variable: Any) -> tuple[sp.Expr, Support, str]:
     """The log-density at VALUE, support and name of a + b·X, for a sympy.stats variable X."""
+    from sympy.stats.joint_rv import JointDistribution
     from sympy.stats.rv import RandomSymbol
 
     found = variable.atoms(RandomSymbol) if isinstance(variable, sp.Expr) else set()
@@ -17,10 +18,11 @@ def log_density(variable: Any) -> tuple[sp.Expr, Support, str]:
     line = variable.xreplace({source: VALUE}) if len(found) == 1 else sp.S.Zero
     scale, shift = line.diff(VALUE), line.subs(VALUE, 0)
     law = getattr(getattr(source, "pspace", None), "distribution", None)
-    if scale == 0 or scale.has(VALUE) or law is None or not source.is_scalar:
+    is_scalar = law is not None and source.is_scalar and not isinstance(law, JointDistribution)
+    if scale == 0 or scale.has(VALUE) or not is_scalar:
         raise InputError(
             "variable must be one scalar sympy.stats variable X, or a + b*X; write any other "
-            "distribution as Model(log_pdf, data, params)"
+            "distribution with Model.gaussian, or as Model(log_pdf, data, params)"
         )
     term, support = _standard_log_density(law)
     if line != VALUE:
@@ -68,6 +70,8 @@ def _log_product(factor: sp.Expr) -> sp.Expr:
         return sp.Add(*map(_log_product, factor.args))
     if isinstance(factor, sp.exp):
         return factor.exp
+    if isinstance(factor, sp.Product):
+        return sp.Sum(_log_product(factor.function), *factor.limits)
     if factor.is_Pow and (factor.base.is_positive or not factor.exp.is_even):
         return factor.exp * _log_product(factor.base)
     if isinstance(factor, sp.factorial | sp.binomial | sp.beta):
@@ -86,7 +90,7 @@ def split_logs(expr: sp.Expr) -> sp.Expr:
 
     def split(argument: sp.Expr) -> sp.Expr:
         bases = [factor.base if factor.is_Pow else factor for factor in sp.Mul.make_args(argument)]
-        kinds = sp.exp | sp.gamma | sp.factorial | sp.binomial | sp.beta
+        kinds = sp.exp | sp.gamma | sp.factorial | sp.binomial | sp.beta | sp.Product
         is_density = any(isinstance(base, kinds) for base in bases) or any(
             factor.is_Pow and not factor.exp.is_number for factor in sp.Mul.make_args(argument)
         )
