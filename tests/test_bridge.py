@@ -275,3 +275,12 @@ def test_derivatives_of_a_power_series_at_zero():
     series = Sum(y[i] * a**i, (i, 0, N - 1))
     f = ps.lambdify([a, y], [ps.gradient(series, a), ps.hessian(series, a)])
     assert f(0, [2, 3, 5, 7]) == (3, 10)
+
+
+def test_a_nearly_singular_determinant_is_refused():
+    hilbert = 1 / (1 + np.add.outer(np.arange(13), np.arange(13)))
+    for function in ps.lambdify([C], log(det(C))), exported([C], log(det(C))):
+        assert function(np.diag([1e-200, 1e100])) == pytest.approx(-100 * np.log(10))
+        with pytest.raises(ValueError, match="dps="):
+            function([np.eye(13), hilbert])
+    assert ps.lambdify([C], det(C))([np.ones((2, 2)), 2 * np.eye(2)]) == pytest.approx([0, 4])

@@ -79,7 +79,7 @@ def home(name: str) -> Any:
 def float_names() -> dict[str, Any]:
     names = [*vars(kernels), *_HELPERS, *(name for name, _ in FUNCTIONS.values())]
     found = {name: getattr(home(name), name) for name in names if home(name)}
-    return {"np": np, "slogdet": np.linalg.slogdet, "pi": np.pi, **found}
+    return {"np": np, "pi": np.pi, **found}
 
 
 def elementwise(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -114,7 +114,7 @@ def _solve(left: Any, right: Any) -> Any:
         return np.full(right.shape, mp.nan, dtype=object)
 
 
-def _slogdet(value: Any) -> tuple[Any, Any]:
+def _slogdet(value: Any, strict: bool) -> tuple[Any, Any]:
     determinant = _each_matrix(linalg.exact_determinant, "(n,n)->()")(value)
     return elementwise(mp.sign)(determinant), elementwise(mp.log)(abs(determinant))
 

@@ -38,7 +38,7 @@ class LogCode(Lines):
         if isinstance(expr, sp.Abs):
             return "1", self._polar(expr.args[0])[1]
         if isinstance(expr, sp.Determinant):
-            both = self.call("slogdet", expr.arg)
+            both = self.call("slogdet", expr.arg, "strict")
             real = is_complex(expr) and conjugate(expr) == expr
             return self.let(f"sign(real({both}[0]))" if real else f"{both}[0]"), f"{both}[1]"
         if isinstance(expr, sp.Product):

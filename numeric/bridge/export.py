@@ -38,7 +38,6 @@ def standalone(program: Program, name: str, many: bool) -> str:
                 pieces.insert(0, waiting[-1])
     imports = {
         "numpy": [n for n in used if used[n] is np or n == "pi"],
-        "numpy.linalg": [n for n in used if n == "slogdet"],
         "scipy": [n for n in used if n in ("linalg", "special")],
         "scipy.special": [n for n in used if used[n] is special],
     }

@@ -188,10 +188,19 @@ def checked_solve(left: Any, right: Any) -> Any:
         growth = np.nan_to_num(np.abs(np.linalg.inv(left)) @ np.abs(left))
         if (condition := np.abs(np.linalg.eigvals(growth)).max()) > 1e10:
             raise InputError(
-                f"a matrix to invert is singular or nearly so (condition number {condition:.0e}), "
-                "so float64 would keep under six digits; use lambdify with dps="
+                f"a matrix is singular or nearly so (condition number {condition:.0e}), "
+                "so its inverse or determinant would keep under six digits; use lambdify with dps="
             )
     return solution
+
+
+def slogdet(value: Any, strict: bool = False) -> Any:
+    """The sign and log size of a determinant. With `strict`, it must be zero or keep six digits."""
+    sign, size = np.linalg.slogdet(value)
+    if strict and value.shape[-1] > 1 and np.any(sign != 0):
+        regular = value[sign != 0]
+        checked_solve(regular, regular[..., :0])
+    return sign, size
 
 
 def matrix_power(value: Any, exponent: Any) -> Any:
