@@ -210,6 +210,20 @@ def test_the_slip_in_an_inequality_is_named():
 
 def test_a_gap_that_floats_may_explain_says_so():
     assert "tolerance=" in ps.check(math.sqrt(2) * (1 + 1e-14), sqrt(2)).reason
+    assert "tolerance=" in ps.check(1 - 0.95, Rational(1, 20)).reason
+
+
+def test_a_float_that_looks_like_a_decimal_may_still_be_rounded():
+    for result in ps.check(0.1 * x, Rational(0.1) * x), ps.check(math.log(5113), sp.log(5113)):
+        assert (result.verdict, result.digits) == ("agrees", 15)
+    assert not ps.check(0.5 * x, x / 2 * (1 + Rational(1, 10**18)))
+
+
+def test_an_expectation_is_only_tested_where_its_inverses_exist():
+    theta = sp.MatrixSymbol("theta", M, 1)
+    model = ps.Model.gaussian(H * theta, 1, theta)
+    residual = model.data - H * (H.T * H).inv() * H.T * model.data
+    assert ps.check(residual.T * residual, abs(N - M), model=model)
 
 
 def test_moments_of_sympy_stats():

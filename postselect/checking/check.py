@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
+import numpy as np
 import sympy as sp
 from mpmath import mp
 from sympy.core.function import AppliedUndef
@@ -19,7 +20,7 @@ from postselect.checking.noise import inexact, restart_noise
 from postselect.checking.points import Points, Values, fits, spelled_out
 from postselect.checking.result import Check, show
 from postselect.checking.statement import Statement, digits_spanned, exact, read, side, worked_out
-from postselect.numeric.arrays import positive_number, whole_number, working_digits
+from postselect.numeric.arrays import positive_number, to_mpmath, whole_number, working_digits
 from postselect.symbolic.deadline import within
 from postselect.symbolic.errors import InputError, PostselectError
 from postselect.symbolic.matrices.trees import holds, is_matrix, mapped
@@ -71,6 +72,8 @@ def check(
         from postselect.checking.expectation import in_expectation
 
         work = in_expectation(search, model, given)
+    else:
+        search.loose = read(lhs, rhs, relation, assuming, tolerance, decimals=False)
     with working_digits(DIGITS):
         restart_noise()
         try:
@@ -108,6 +111,8 @@ class Search:
     fixed: Values
     seed: int
     seconds: float
+    loose: Statement | None = None
+    """The statement with its floats taken as rounded, and not as the decimals that they show."""
     so_far: Check | None = None
     passed: list[Outcome] = dataclasses.field(default_factory=list)
     skipped: Counter[str] = dataclasses.field(default_factory=Counter)
@@ -148,17 +153,10 @@ class Search:
         chooser = Points(self.statement, self.fixed, self.seed)
         for turn in range(3 if self.statement.of_kind(AppliedUndef) else 1):
             functions = chooser.functions(turn)
-            lhs, rhs, assuming = (
-                worked_out(_with_functions(getattr(self.statement, name), functions))
-                for name in ("lhs", "rhs", "assuming")
-            )
-            statement = dataclasses.replace(self.statement, lhs=lhs, rhs=rhs, assuming=assuming)
+            statement = _concrete(self.statement, functions)
             # A symbol that differentiation removed is still part of the counterexample.
-            vars(statement)["symbols"] = list(
-                sp.ordered(
-                    {*statement.symbols, *(s for s in self.statement.symbols if _is_scalar(s))}
-                )
-            )
+            scalars = (s for s in self.statement.symbols if type(s) is sp.Symbol)
+            vars(statement)["symbols"] = list(sp.ordered({*statement.symbols, *scalars}))
             self.statement = self.statement if functions else statement
             yield statement, functions
 
@@ -174,7 +172,7 @@ class Search:
             self.skipped["a matrix is too large; give it a symbolic size"] += 1
             return None
         for values, precision, is_generic in self._plan(statement, points, digits, seen):
-            attempt = partial(compare.compare, statement, values, precision)
+            attempt = partial(self._compare, statement, functions, values, precision)
             try:
                 if is_generic:
                     outcome = attempt()
@@ -198,6 +196,22 @@ class Search:
             if not is_generic or len(seen) >= _FEWEST_POINTS:
                 self.so_far = self._agreement(points) if statement.is_costly else None
         return self._deepen(statement, points, functions, seen, digits) if self.unresolved else None
+
+    def _compare(
+        self, statement: Statement, functions: Values, values: Values, digits: int
+    ) -> Outcome:
+        outcome = compare.compare(statement, values, digits)
+        if outcome.holds or not self.loose or not _is_near(outcome):
+            return outcome
+        # A computed float may look like a short decimal by chance, and 0.1 is not quite 1/10.
+        if len(self.loose.rounded) > len(statement.rounded) and statement.relation in (
+            "==",
+            "<=",
+            ">=",
+        ):
+            second = compare.compare(_concrete(self.loose, functions), values, digits)
+            return second if second.holds else outcome
+        return outcome
 
     def _deepen(
         self,
@@ -274,7 +288,7 @@ class Search:
         reason = outcome.why or f"lhs {statement.relation} rhs fails"
         if any(points.is_complex(s) and s in points.conjugated for s in points.open):
             reason += "; what is conjugated and not declared real is taken as complex"
-        if statement.rounded and lhs and show(outcome.lhs, 12) == show(outcome.rhs, 12):
+        if statement.rounded and _is_near(outcome):
             reason += "; if rounding in the floats explains this, use exact numbers or tolerance="
         names = Counter(symbol.name for symbol in statement.symbols)
         if twice := [name for name, count in names.items() if count > 1]:
@@ -297,6 +311,14 @@ class Search:
         return dataclasses.replace(self.so_far, difference=difference)
 
 
+def _is_near(outcome: Outcome) -> bool:
+    """Whether the sides are close enough for rounding in floats to be the cause of their gap."""
+    if outcome.lhs is None:
+        return False
+    a, b = to_mpmath(outcome.lhs), to_mpmath(outcome.rhs)
+    return bool(np.max(np.abs(a - b)) < 1e-12 * np.max(np.abs(a)))
+
+
 def _is_vast(statement: Statement) -> bool:
     """Whether an exact value may have more digits than can be written out."""
     ends = [each.limits for each in statement.of_kind(sp.Sum | sp.Product)]
@@ -308,10 +330,6 @@ def _fixed_sizes(matrix: Any) -> list[Any]:
     return [size for size in map(sp.S, matrix.shape) if size.is_number]
 
 
-def _is_scalar(symbol: Any) -> bool:
-    return type(symbol) is sp.Symbol
-
-
 def _reading(points: Points) -> list[str]:
     real = points.taken_as_real()
     return [f"{', '.join(map(str, real))} taken as real"] * bool(real)
@@ -319,6 +337,12 @@ def _reading(points: Points) -> list[str]:
 
 def _count(points: int) -> str:
     return f"{points} point{'s' * (points != 1)}"
+
+
+def _concrete(statement: Statement, functions: Values) -> Statement:
+    parts = statement.lhs, statement.rhs, statement.assuming
+    lhs, rhs, assuming = (worked_out(_with_functions(part, functions)) for part in parts)
+    return dataclasses.replace(statement, lhs=lhs, rhs=rhs, assuming=assuming)
 
 
 def _with_functions(expr: Any, functions: Values) -> Any:

@@ -10,6 +10,7 @@ import numpy as np
 import sympy as sp
 from sympy.matrices.expressions.matexpr import MatrixElement
 
+from postselect.checking.lowering import is_inverse
 from postselect.checking.points import Points, Values
 from postselect.checking.result import Check, show
 from postselect.checking.statement import Statement, exact, worked_out
@@ -49,7 +50,7 @@ def in_expectation(search: "Search", model: Any, given: Any) -> Callable[[], Che
                 lhs, rhs = (exact(route(side, model, event, conditions)) for side in sides)
             except DerivationError:
                 continue
-            assuming = sp.And(stated.assuming, *conditions)
+            assuming = sp.And(stated.assuming, *conditions, *_invertible(sides, model))
             search.statement = dataclasses.replace(stated, lhs=lhs, rhs=rhs, assuming=assuming)
             result = search.run()
             if route is _by_rules and result.verdict != "undecided":
@@ -63,6 +64,12 @@ def in_expectation(search: "Search", model: Any, given: Any) -> Callable[[], Che
 
 def _is_random(side: Any, model: Model) -> bool:
     return not free(side).isdisjoint(free(sp.Tuple(model.data)))
+
+
+def _invertible(sides: list[Any], model: Model) -> list[Any]:
+    """Conditions that the inverses in the sides exist, since moment rules may cancel them."""
+    inverses = [n for n in nodes(sp.Tuple(*sides)) if is_inverse(n) and not _is_random(n, model)]
+    return [sp.Ne(sp.Trace(each), sp.oo, evaluate=False) for each in sp.ordered(inverses)]
 
 
 def _confirmed(result: Check, search: "Search", means: Any, model: Model) -> Check:

@@ -74,7 +74,10 @@ class Statement:
         return endless or bool(self.of_kind(sp.Integral))
 
 
-def read(lhs: Any, rhs: Any, relation: Any, assuming: Any, tolerance: float) -> Statement:
+def read(
+    lhs: Any, rhs: Any, relation: Any, assuming: Any, tolerance: float, decimals: bool = True
+) -> Statement:
+    """Without `decimals`, 0.1 in a side is a rounded number like any other, and not 1/10."""
     if not isinstance(relation, str) or relation not in RELATIONS:
         raise InputError(f"relation must be one of {', '.join(RELATIONS)}, not {relation!r}")
     if rhs is None:
@@ -90,7 +93,8 @@ def read(lhs: Any, rhs: Any, relation: Any, assuming: Any, tolerance: float) -> 
         raise InputError("assuming must hold SymPy relations, such as x < 1")
     rounded: dict[Any, Any] = {}
     sides = side(lhs, "lhs"), side(rhs, "rhs"), sp.And(*conditions)
-    lhs, rhs, assuming = (exact(each, None if tolerance else rounded) for each in sides)
+    lhs, rhs = (exact(each, None if tolerance else rounded, decimals) for each in sides[:2])
+    assuming = exact(sides[2], None if tolerance else rounded)
     floats = {symbol: (number, error) for (number, error), symbol in rounded.items()}
     return Statement(lhs, rhs, RELATIONS[relation], assuming, floats, tolerance)
 
@@ -113,17 +117,18 @@ def side(value: Any, name: str) -> Any:
     return expr
 
 
-def exact(expr: Any, rounded: dict[Any, Any] | None = None) -> Any:
+def exact(expr: Any, rounded: dict[Any, Any] | None = None, decimals: bool = True) -> Any:
     """Floats as the decimals or simple fractions that they round from; others go to `rounded`."""
     if not holds(expr, sp.Float):
         return expr
     if not expr.is_Float:
-        return mapped(lambda part: exact(part, rounded), expr)
+        return mapped(lambda part: exact(part, rounded, decimals), expr)
     binary = sp.Rational(expr)
     spare = max(0, mpmath.libmp.prec_to_dps(expr._prec) - 15)
     decimal = sp.Rational(mpmath.libmp.to_str(expr._mpf_, _SHORT_DIGITS + spare))
     for guess in decimal, binary.limit_denominator(1000):
-        if sp.Float(guess, precision=expr._prec)._mpf_ == expr._mpf_:
+        is_near = sp.Float(guess, precision=expr._prec)._mpf_ == expr._mpf_
+        if guess == binary or (decimals and is_near):
             return guess
     if rounded is None:
         return binary
