@@ -53,8 +53,8 @@ class LassoEstimate(Estimate):
     )
 
     def only_row(self) -> "LassoEstimate":
-        own = None if self.coefficients is None else self.coefficients[0]
-        return LassoEstimate(**vars(super().only_row()), signs=self.signs[0], coefficients=own)
+        own = {"signs": self.signs[0], "coefficients": self.coefficients[0]}
+        return LassoEstimate(**vars(super().only_row()), **own)
 
 
 class Lasso(Solver):
@@ -118,20 +118,20 @@ class Lasso(Solver):
         if self.columns > MAX_COLUMNS_FOR_MSNL:
             raise InputError(f"MSNL is limited to {MAX_COLUMNS_FOR_MSNL:,} columns; use PSML")
         (patterns, which), zero = distinct(signs), np.zeros(len(self.selection.X))
-        few, many = (uniforms(count, len(zero), rng) for count in (points, max(4 * points, 128)))
+        tries = [uniforms(count, len(zero), rng) for count in sorted({points, max(points, 256)})]
 
-        def quiet(pattern: Array, *attempts: Array) -> Array:
+        def quiet(pattern: Array, tries: list[Array]) -> Array:
             """NaN, which leaves its rows without an estimate, if the scramblings never agree."""
-            for spots in attempts:
+            for spots in tries:
                 logs = self.log_quiet(pattern, zero, spots)
                 pooled = np.logaddexp.reduce(logs) - np.log(SCRAMBLINGS)
                 if pooled > -np.inf and (noise := np.expm1(logs - pooled)).std() < 1.5:
                     return pooled + noise
             return np.full(SCRAMBLINGS, np.nan)
 
-        empty = quiet(0 * signs[0], many)
+        empty = quiet(0 * signs[0], tries[-1:])
         if not np.isnan(empty[0]):
-            floors = empty - np.array([quiet(pattern, few, many) for pattern in patterns])
+            floors = empty - np.array([quiet(pattern, tries) for pattern in patterns])
             if not np.isnan(floors).all():
                 return floors[which]
         raise ConvergenceError(

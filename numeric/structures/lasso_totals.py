@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 from itertools import product
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from postselect.numeric.selection import bounds, clouds
 from postselect.numeric.selection.clouds import SCRAMBLINGS
 from postselect.numeric.selection.results import BiasedBound, Bound, RegionBound
 from postselect.numeric.selection.solver import SAMPLED, Effort
-from postselect.numeric.structures.lasso_orthant import uniforms
+from postselect.numeric.structures.lasso_orthant import Orthants, uniforms
 from postselect.numeric.structures.lasso_selection import DEPENDENT, Faces, distinct, times
 from postselect.numeric.structures.supports import Signs, SupportProbabilities, matching
 from postselect.symbolic.errors import ConvergenceError, DerivationError, InputError
@@ -68,6 +68,19 @@ def _resolved(logs: Array, tolerance: float) -> tuple[float, Array]:
     )
 
 
+class Law(NamedTuple):
+    """Of u, the lasso's coefficients over `scale`: N(mean, R), and what u > 0 does to that."""
+
+    faces: Faces
+    orthants: Orthants
+    scale: Array
+    points: Array
+    mean: Array
+    log_p: Array
+    shift: Array
+    cov: Array
+
+
 class NeverSelected(DerivationError):
     """The support has probability zero at every φ."""
 
@@ -84,9 +97,8 @@ class Truth:
                 "noise; check its units"
             )
         self.lasso, self.selection, self.effort = lasso, lasso.selection, effort
-        self.samples = effort.samples or (
-            SAMPLES if lasso.columns <= MAX_CORRECTED else clouds.PILOT
-        )
+        usual = SAMPLES if lasso.columns <= MAX_CORRECTED else clouds.PILOT
+        self.samples = effort.samples or usual
         self.z = phi @ self.selection.basis
         self.lift = Lift.along(np.c_[self.selection.basis, self.selection.basis @ self.z - phi])
         self.is_listed = _is_listed(lasso)
@@ -103,26 +115,23 @@ class Truth:
     def draws(self) -> tuple[Array, Array]:
         """Data, scrambling after scrambling, and their signs."""
         clouds.check_size(self.samples, self.lasso.columns)
-        z = self.z + self.lasso.sigma * clouds.sobol_normals(
-            self.samples, len(self.z), self._rng(2)
-        )
+        noise = clouds.sobol_normals(self.samples, len(self.z), self._rng(2))
+        z = self.z + self.lasso.sigma * noise
         return z, self.selection.signs(z)
 
-    def _laws(
-        self, signs: Array, scrambling: Array
-    ) -> Iterator[tuple[Faces, Any, Array, Array, Any]]:
+    def _laws(self, signs: Array, scrambling: Array) -> Iterator[Law]:
         for faces in self.selection.faces(signs, self.points.shape[1]):
             orthants, scale = self.lasso.orthants(faces)
             mean = self.lasso.shrunk(faces, self.z) / scale
             points = self.points[scrambling[faces.rows], :, : mean.shape[1]]
-            yield faces, orthants, scale, points, (mean, *orthants.law(mean, points))
+            yield Law(faces, orthants, scale, points, mean, *orthants.law(mean, points))
 
     def _log_chances(self, patterns: Array) -> Array:
-        """Of each row of signs, in one scrambling after another."""
+        """(patterns, scramblings)."""
         logs = np.concatenate([self.lasso.log_quiet(s, self.z, self.points) for s in patterns])
-        for faces, *_, law in self._laws(*_in_each_scrambling(patterns)):
-            logs[faces.rows] += law[1]
-        return logs
+        for law in self._laws(*_in_each_scrambling(patterns)):
+            logs[law.faces.rows] += law.log_p
+        return logs.reshape(-1, SCRAMBLINGS)
 
     def _choices(self, key: Any) -> tuple[Array, Array]:
         """The rows of signs that a key stands for, and each one's log probability by scrambling.
@@ -135,7 +144,7 @@ class Truth:
         if isinstance(key, Signs) or len(active) <= MAX_LISTED:
             each = [(s,) if isinstance(key, Signs) or not s else (-1, 1) for s in map(int, key)]
             patterns = np.array(list(product(*each)), dtype=np.int8)
-            return patterns, self._log_chances(patterns).reshape(-1, SCRAMBLINGS)
+            return patterns, self._log_chances(patterns)
         signs, scrambling, weights = self.patterns
         rows = matching(signs, key)
         patterns, which = distinct(signs[rows])
@@ -155,22 +164,17 @@ class Truth:
             seen, which = distinct(self.draws[1])
             scrambling = np.arange(self.samples) * SCRAMBLINGS // self.samples
             pairs, counts = np.unique(which * SCRAMBLINGS + scrambling, return_counts=True)
-            return (
-                seen[pairs // SCRAMBLINGS],
-                pairs % SCRAMBLINGS,
-                counts * SCRAMBLINGS / self.samples,
-            )
+            weights = counts * SCRAMBLINGS / self.samples
+            return seen[pairs // SCRAMBLINGS], pairs % SCRAMBLINGS, weights
         every = np.array(list(product((-1, 0, 1), repeat=self.lasso.columns)), dtype=np.int8)
         near = np.zeros(len(every), dtype=bool)
         for faces in self.selection.faces(every):
             mean = self.lasso.shrunk(faces, self.z) / self.lasso.orthants(faces)[1]
             near[faces.rows] = (mean > LAST_EDGE).all(axis=1)
-        signs, scrambling = _in_each_scrambling(every[near])
         logs = self._log_chances(every[near])
-        weights = np.exp(logs)
-        weights /= np.bincount(scrambling, weights)[scrambling]
-        kept = (logs.reshape(-1, SCRAMBLINGS).min(axis=1) > -700).repeat(SCRAMBLINGS)
-        return signs[kept], scrambling[kept], weights[kept]
+        weights, kept = np.exp(logs), logs.min(axis=1) > -700
+        weights /= weights.sum(axis=0)
+        return *_in_each_scrambling(every[near][kept]), weights[kept].ravel()
 
     @cached_property
     def probabilities(self) -> SupportProbabilities:
@@ -208,12 +212,10 @@ class Truth:
         """ϑ, A, B and the MCRB for each row."""
         floors = None
         if interpretation == "normalized":
-            floors = self.lasso.log_floors(
-                signs, self.points.shape[1] if self.is_listed else 64, self._rng(3)
-            )
+            count = self.points.shape[1] if self.is_listed else 64
+            floors = self.lasso.log_floors(signs, count, self._rng(3))
             floors = floors[np.arange(len(signs)), scrambling, None]
-        for faces, orthants, scale, points, law in self._laws(signs, scrambling):
-            mean, _, shift, cov = law
+        for faces, orthants, scale, points, mean, _, shift, cov in self._laws(signs, scrambling):
             # The Hessian and the score's covariance are in η, whose score is u less its mean.
             hessian = -orthants.R
             if interpretation == "selective":  # The model is right about u, so it is its own limit.
@@ -295,9 +297,8 @@ class Truth:
     def require_reach(self, trace: float) -> None:
         """Where the draws hardly ever select a column, those that would may be all the error."""
         lengths = self.selection.lengths
-        largest = (
-            self.lasso.penalty / lengths[lengths > 0].min(initial=np.inf) + self.lasso.sigma
-        ) ** 2
+        shortest = lengths[lengths > 0].min(initial=np.inf)
+        largest = (self.lasso.penalty / shortest + self.lasso.sigma) ** 2
         hits = int(self.draws[1].any(axis=1).sum())
         if hits < SCRAMBLINGS and 3 * largest / self.samples > 0.01 * trace:
             raise ConvergenceError(
@@ -319,9 +320,8 @@ def total(kind: type, lasso: "Lasso", phi: Array, interpretation: str, effort: E
         if listed or (kind is Bound and interpretation != "naive"):
             matrix, bias = truth.by_patterns(interpretation)
         else:
-            matrix, bias = truth.by_draws(
-                interpretation, kind is BiasedBound and interpretation != "naive"
-            )
+            as_bound = kind is BiasedBound and interpretation != "naive"
+            matrix, bias = truth.by_draws(interpretation, as_bound)
         if not listed:
             truth.require_reach(truth.lift.trace(matrix.value))
         fields: dict[str, Any] = {"estimator": INTERPRETATIONS[interpretation]}

@@ -73,7 +73,9 @@ class OrderBudget:
 
         A long run of weak coordinates survives by being larger throughout, which `widen` imitates.
         """
-        normals, x = sobol_normals(count, k, rng), np.tile(self.delta, (count, 1))
+        # Sobol sets are slow to build and are cached by size, so nearby orders share one.
+        normals = sobol_normals(count, 1 << (k - 1).bit_length(), rng)[:, :k]
+        x = np.tile(self.delta, (count, 1))
         lead, log_weights = np.zeros(count), np.full(count, -np.log(count))
         for j, level in zip(reversed(range(k)), normals.T, strict=True):
             least, mean = np.sqrt(np.maximum(self.penalty - lead, 0)), self.delta[j]

@@ -132,24 +132,22 @@ class Product(Solver):
 
     def estimate(self, x: Array, interpretation: str, effort: Effort) -> Estimate:
         selected, sigma = self.select(x), self._sigma(x)
-        phi, corrected = (
-            np.where(selected, x, 0 * sigma),
-            self._effective(interpretation) != "naive",
-        )
+        phi = np.where(selected, x, 0 * sigma)
+        corrected = self._effective(interpretation) != "naive"
         if corrected and selected.any():
             with np.errstate(over="ignore"):
                 t = np.abs(x[selected]) / sigma
-            if not is_exact(x):
+            if not is_exact(x):  # Rounding may have put t below the threshold, or at infinity.
                 t = t.clip(float(self.gamma) ** 0.5, float(self.threshold) + 2 * ABOVE)
             if self._couples(interpretation):
-                d = Coupled(self.line, self.size).solve(selected, t, effort.dps).shift / t
+                shrink = Coupled(self.line, self.size).solve(selected, t, effort.dps).shift / t
             else:
                 near = int(np.sum(t < float(self.threshold) + MARGIN))
                 tabulate = near >= radial.TABULATE_FROM or effort.rough
                 if tabulate:
                     self._limit_psml(interpretation)
-                d = radial.shrinkage(1, self.gamma, interpretation)(t, effort.dps, tabulate)
-            phi[selected] *= 1 - d
+                shrink = radial.shrinkage(1, self.gamma, interpretation)(t, effort.dps, tabulate)
+            phi[selected] *= 1 - shrink
         return Estimate(
             selected,
             phi,
