@@ -58,7 +58,7 @@ def test_a_smoothed_cloud_stays_within_its_sampling_error(size):
     misfit = smooth.jet(points)[1] - cloud.jet(points)[1]
     assert np.all(np.linalg.norm(misfit, axis=1) < np.linalg.norm(error, axis=1))
     assert_allclose(Quantity(None, smooth.jet(points, nudged=True)[1] / NUDGE).se, error, rtol=0.1)
-    step = 1e-6 * steps[0]
+    step = 1e-5 * (points[0] - cloud.anchor)
     above, here, below = (smooth.jet(points + side * step) for side in (1, 0, -1))
     for order in (0, 1):
         assert_allclose((above[order] - below[order]) / 2, here[order + 1] @ step, atol=1e-12)
