@@ -32,7 +32,8 @@ class Problem:
 
     Args:
         candidates: Each a `Candidate(model, phi)`.
-        rule: A `Rule`, or a function from (batch, N) data to the selected indices.
+        rule: A `Rule`, or a function from (batch, N) data to the selected indices. With one
+            candidate it may be None.
         truth: The true family, whose parameters are φ. It need not be a candidate.
         values: Numbers for the symbols that are not parameters, such as σ or a design matrix.
 
@@ -45,7 +46,7 @@ class Problem:
     def __init__(
         self,
         candidates: Sequence[Candidate],
-        rule: Rule | Callable[[Array], Any],
+        rule: Rule | Callable[[Array], Any] | None,
         truth: Model,
         values: Mapping[Any, Any] | None = None,
     ) -> None:

@@ -26,6 +26,8 @@ def checked_spine(
         raise InputError("candidates must hold ps.Candidate(model, phi) objects")
     if not isinstance(truth, Model):
         raise InputError(f"truth must be a ps.Model, not {truth!r}")
+    if rule is None and len(candidates) == 1:
+        rule = always(0)
     if not isinstance(rule, Rule):
         if not callable(rule):
             raise InputError(
@@ -46,12 +48,27 @@ def checked_spine(
         if length != spine.dimension:
             raise InputError(
                 f"candidate {region.k}'s phi has {length} entries, "
-                f"but truth has {spine.dimension} parameters"
+                f"but truth has {spine.dimension} real parameters; a complex one counts as two"
             )
     return spine
 
 
 class StatedSpine(Spine):
+    _is_rowwise = False
+
+    def select(self, x: Array) -> Array:
+        """A missing `axis=1` makes a rule depend on the whole batch, and raises nothing."""
+        selected = super().select(x)
+        if not self._is_rowwise and len(x) > 2:
+            for at in range(0, min(len(x) - 1, 128), 2):
+                if np.any(super().select(x[at : at + 2]) != selected[at : at + 2]):
+                    raise InputError(
+                        "rule chose differently for the same row in another batch; it must use "
+                        "each row alone (is an axis=1 missing?), and no random numbers"
+                    )
+            self._is_rowwise = len(x) >= 128
+        return selected
+
     def check_phi(self, phi: Array) -> None:
         """φ must be allowed, and a rule's formula must describe what its `select` does."""
         phi = phi.astype(float)

@@ -237,3 +237,26 @@ def test_a_conjugate_in_the_rule_or_the_map_leaves_real_parameters_real():
     exact, phi = ps.subspace_detection(np.zeros((3, 0)), GAMMA, SIGMA), PHI[:3]
     assert_allclose(problem.bound(phi, "selective").matrix, exact.bound(phi, "selective").matrix)
     assert_allclose(problem.estimate(2 * phi, "psml").phi, exact.estimate(2 * phi, "psml").phi)
+
+
+def laplace_truth(rule):
+    mu = sp.Symbol("mu", real=True)
+    level = ps.Candidate(ps.Model.gaussian(mu * sp.ones(3, 1), 2, [mu]), [mu])
+    truth = ps.Model.iid(Laplace("x", mu, sp.Rational(3, 2)), 3, [mu])
+    return ps.Problem([level] * (1 if rule is None else 2), rule, truth)
+
+
+def test_a_truth_with_a_corner_has_a_risk_and_a_biased_bound():
+    # The mean has variance 2b²/3, and the Fisher information is 3/b².
+    problem = laplace_truth(None)
+    assert problem.risk([0.4], "psml").trace == pytest.approx(1.5)
+    bound = problem.biased_bound([0.4], "msl")
+    assert abs(bound.trace - 0.75) < 4 * bound.trace_se < 0.01
+    problem = laplace_truth(lambda x: np.abs(x.mean(axis=1)) > 1)
+    risk, simulated = problem.risk([0.4], "msnl"), problem.simulate([0.4], "msnl", 10**5)
+    assert abs(risk.trace - simulated.trace) < 4 * np.hypot(risk.trace_se, simulated.trace_se)
+
+
+def test_a_rule_that_mixes_rows_is_refused():
+    with pytest.raises(ValueError, match="each row alone"):
+        laplace_truth(lambda x: x[:, 0] > x.std()).bound([0.4], "naive")

@@ -271,21 +271,25 @@ def omission(omitted: list[int], log_p: Array) -> str:
 
 
 def refined(compute: Callable[[Effort], T], effort: Effort, samples: int, size: int) -> T:
-    """Unless the user set `samples`, quadruple them until the standard errors are small."""
+    """Unless the user set `samples`, raise them up to 16-fold until the errors are small."""
     if effort.samples:
         return compute(effort)
-    for count in (samples, 4 * samples, 16 * samples):
-        is_last = count == 16 * samples or 4 * count * size > clouds.MAX_NUMBERS
+    most = 16 * samples
+    while most > samples and most * size > clouds.MAX_NUMBERS:
+        most //= 2
+    while True:
         try:
-            result = compute(replace(effort, samples=count))
+            result = compute(replace(effort, samples=samples))
         except BarelyReached:
-            if is_last:
+            if samples == most:
                 raise
+            samples = min(4 * samples, most)
             continue
         matrix = result.parts["matrix"]
-        if matrix.se is None or is_last:
-            break
-        trace_is_precise = result.trace_se <= TARGET_ERROR * result.trace
-        if trace_is_precise and matrix.se.max() <= TARGET_ERROR * matrix.value.max():
-            break
-    return result
+        if matrix.se is None or samples == most:
+            return result
+        pairs = (result.trace_se, result.trace), (matrix.se.max(), matrix.value.max())
+        excess = max(se and se / (TARGET_ERROR * abs(value)) for se, value in pairs)
+        if excess <= 1:
+            return result
+        samples = min(samples << int(np.ceil(np.fmin(np.log2(1.2 * excess**2), 4))), most)

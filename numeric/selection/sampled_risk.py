@@ -66,7 +66,7 @@ def total(
             found, totals[:], note = budget.spend(truth.samples, effort.seed)
 
         def terms(k: int, interpretation: str) -> Array:
-            sums = _sums(spine, k, found[k], interpretation, replace(effort, rough=True))
+            sums = _sums(kind, spine, k, found[k], interpretation, replace(effort, rough=True))
             sums *= np.exp(truth.log_p.value[k] - found[k].log_mass)
             # Pooled, and then with each scrambling left out, for the jackknife.
             others: Array = (sums[1:].sum(axis=0) - sums[1:]) / (1 - 1 / SCRAMBLINGS)
@@ -99,8 +99,10 @@ def total(
         return compute(replace(effort, samples=more))
 
 
-def _sums(spine: "Spine", k: int, cloud: Cloud, interpretation: str, effort: Effort) -> Array:
-    """Weighted sums of v vᵀ, for v = (1, error, true score): pooled, then by scrambling."""
+def _sums(
+    kind: type, spine: "Spine", k: int, cloud: Cloud, interpretation: str, effort: Effort
+) -> Array:
+    """Weighted sums of v vᵀ, pooled and by scrambling: v = (1, error), and a bound's true score."""
     region, phi = spine.regions[k], cloud.anchor
     found = spine.fit(k, cloud.x, interpretation, effort)
     errors = region.phi(found.theta) - phi
@@ -115,7 +117,11 @@ def _sums(spine: "Spine", k: int, cloud: Cloud, interpretation: str, effort: Eff
             f"{cloud.weights @ ~found.converged:.2%} of the data that select candidate {k}, so it "
             "has no MSE; simulate counts such trials and gives quantiles of the error"
         )
-    columns: list[Any] = [np.ones(len(cloud)), errors, spine.truth.jet(cloud.x, phi)[1]]
+    columns: list[Any] = [np.ones(len(cloud)), errors]
+    if kind is BiasedBound:
+        # Not from the jet, as a truth with a corner has a score but no Hessian.
+        truth = spine.truth.model
+        columns.append(np.real(spine.truth.function(truth.score, [truth.data])(phi, cloud.x)))
     root = np.exp(cloud.log_weights / 2)[:, None]
     pooled = moved = np.column_stack(columns) * root
     if found.replicas is not None:
