@@ -213,11 +213,32 @@ def test_floats_do_not_spoil_a_formula():
     assert ps.crb(series(a + b * n, 0.5, [a, b])).matrix[1, 1] == 6 / (N * (N - 1) * (N + 1))
     slope = ps.crb(series(a + np.pi * b * n, 0.3**2, [a, b])).matrix[1, 1]
     assert float(slope * N * (N - 1) * (N + 1)) == pytest.approx(1.08 / np.pi**2, rel=1e-14)
-    with pytest.raises(ps.DerivationError, match="cannot be identified"):
-        _ = ps.crb(series(a + b * (np.pi * n + 0.3) + d * n, 0.3, [a, b, d])).matrix
+    line = a + b * (np.pi * n + 0.3) + d * n
+    for model in (
+        series(line, 0.3, [a, b, d]),
+        iid(stats.Laplace("x", line, np.e), a, b, d, index=n),
+    ):
+        with pytest.raises(ps.DerivationError, match="cannot be identified"):
+            _ = ps.crb(model).matrix
+    assert float(ps.crb(iid(stats.Weibull("x", a, np.e), a)).matrix[0] * N / a**2) == pytest.approx(
+        np.e**-2
+    )
     decay = ps.crb(Model.gaussian([a * sp.exp(-b * t) for t in np.sqrt([2, 3, 5])], 0.1, [a, b]))
     formula = ps.lambdify([a, b], decay.matrix)(1, 2)
     np.testing.assert_allclose(formula, decay.at({a: 1, b: 2}), rtol=1e-10)
+
+
+@pytest.mark.parametrize(
+    ("family", "first", "second", "mean", "variance"),
+    [
+        (stats.Binomial, 5, 0.3, 1.5, 1.05),
+        (stats.Uniform, 0.3, 1.7, 1, 1.4**2 / 12),
+        (stats.Logistic, 0.3, 0.7, 0.3, (0.7 * np.pi) ** 2 / 3),
+    ],
+)
+def test_moment_rules_take_floats(family, first, second, mean, variance):
+    bound = ps.mcrb(NORMAL, iid(family("x", first, second)))
+    assert list(map(float, bound.pseudo_true)) == pytest.approx([mean, variance], rel=1e-12)
 
 
 def test_likelihoods_as_a_textbook_writes_them():
@@ -255,6 +276,8 @@ def test_a_truth_may_leave_out_its_constant():
 def test_values_and_data_must_fit_the_model():
     with pytest.raises(ps.InputError, match="0.5, which is outside"):
         ps.fit(iid(stats.Binomial("x", 10, p), p), [0.5, 0.2])
+    with pytest.raises(ps.InputError, match=r"shape \(2, N\)"):
+        ps.fit(Model.gaussian([a, b], 1, [a, b], n=N), np.ones((30, 2)))
     P = ps.projector("P", N)
     with pytest.raises(ps.InputError, match="declared a projector"):
         ps.crb(Model.gaussian(P * H * theta, 1, theta)).at({P: 2 * np.eye(3), H: np.eye(3, 2)})

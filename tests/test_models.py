@@ -129,6 +129,8 @@ def test_an_expectation_that_does_not_exist_is_not_zero():
         (lambda: Model("x**2", x, a), "log_pdf"),
         (lambda: Model(-(z**2), x, a), "does not contain"),
         (lambda: Model.gaussian([a, a], sp.eye(3) + sp.ones(3), a), "rows"),
+        (lambda: Model.gaussian([a, a], [[1, 0.5], [0.2, 1]], a), "not symmetric"),
+        (lambda: Model.gaussian([0, 0], C := sp.MatrixSymbol("C", 2, 2), C), "ps.symmetric"),
         (lambda: Model.gaussian([sp.I * a], 1, a), "complex=True"),
         (lambda: Model.gaussian([a], 1, [a, a]), "twice"),
         (lambda: Model.gaussian([a], 1, sp.Symbol("a", real=True)), "assumptions"),

@@ -101,10 +101,12 @@ def _read(model: Model, data: Any, values: dict[Any, Any]) -> tuple[NumericModel
     x = as_array(data, "data", allow_complex=model.complex)
     lengths = x.shape if x.ndim == len(model.shape) else x.squeeze().shape
     found = {size: n for size, n in zip(model.shape, lengths, strict=False) if size.is_Symbol}
-    numeric = NumericModel(model, found | NumericModel(model, values).known)
+    known = NumericModel(model, values).known
+    numeric = NumericModel(model, found | known)
     wanted = tuple(numeric.whole(size) for size in model.shape)
     if x.size != numeric.size or tuple(size for size in wanted if size != 1) != x.squeeze().shape:
-        raise InputError(f"data must have shape {wanted}, not {x.shape}")
+        shape = tuple(numeric.whole(size) if size in known else size for size in model.shape)
+        raise InputError(f"data must have shape {shape}, not {x.shape}")
     if not x.size:
         raise InputError("data is empty")
     numeric, x, support = for_derivatives(numeric), x.ravel(), model.support

@@ -85,7 +85,7 @@ def tidy(expr: Any) -> Any:
         return expr if scale == 1 else canonical(tidy(scale) * matrix)
     hidden = Hidden()
     plain = hidden.hide(expr)
-    factored = _factored(without_floats(plain, long=True))
+    factored = _factored(without_floats(plain))
     factored = with_floats(factored) if plain.has(sp.Float) else factored
     factored = sp.powsimp(factored, deep=True, combine="exp") if factored.has(sp.exp) else factored
     if factored.is_Mul and factored.could_extract_minus_sign():  # p(1 − p), not −p(p − 1)
@@ -257,7 +257,7 @@ def inverse(matrix: Any) -> Any:
     if not isinstance(matrix, sp.MatrixBase):
         return simplify(sp.Inverse(matrix))
     hidden, result = Hidden(_is_irrational), sp.zeros(matrix.rows)
-    plain = hidden.hide(without_floats(matrix, long=True))
+    plain = hidden.hide(without_floats(matrix))
     for group in plain.connected_components():
         if len(group) > 3 and len(plain.extract(group, group).free_symbols) > 16:
             raise DerivationError("the inverse is too large to write out")

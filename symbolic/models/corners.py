@@ -38,7 +38,7 @@ def corners(term: sp.Expr, params: Sequence[Any]) -> list[sp.Expr]:
 
 def score_jumps(term: sp.Expr, params: Sequence[Any]) -> bool:
     """Whether `term` or its slope jumps at a corner that moves with the parameters."""
-    term = without_floats(term, long=True)
+    term = without_floats(term)
     moving = [corner for corner in corners(term, params) if corner.has(*params)]
     if not moving:
         return False

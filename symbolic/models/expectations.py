@@ -224,7 +224,7 @@ def _monomial(expr: sp.Expr, z: sp.Symbol) -> tuple[sp.Expr, Powers]:
     if not expr.has(z) or expr == z:
         return (sp.S.One, _unit(0)) if expr == z else (expr, _ONE)
     if expr.is_Add:
-        expr = sp.factor(expr)
+        expr = sp.factor(without_floats(expr))  # With floats, 1.0 could be taken out forever.
         if expr == 1 + z:
             return sp.S.One, _unit(2)
         if not expr.is_Add:

@@ -119,9 +119,10 @@ def _on_the_line(term: sp.Expr) -> Law | None:
         spread = sp.sqrt(sp.factor(2 * inner.subs(VALUE, parabola[0]) / parabola[1]))
         shape = (sp.S.Half, sp.expand(-weight - sp.S.Half))
         return Law("beta prime", shape, parabola[0] + SIGN * spread * sp.sqrt(Z))
-    if isinstance(inner - 1, sp.exp) and (line := _line((inner - 1).exp)):  # logistic
+    odds, growth = (inner - 1).as_independent(VALUE, as_Add=False)
+    if isinstance(growth, sp.exp) and (line := _line(growth.exp)):  # logistic
         shape = (sp.factor(tilt / line[0]), sp.factor(-weight - tilt / line[0]))
-        return Law("beta prime", shape, (sp.log(Z) - line[1]) / line[0])
+        return Law("beta prime", shape, (sp.log(Z) - sp.log(odds) - line[1]) / line[0])
     return None
 
 
@@ -132,9 +133,9 @@ def _on_the_half_line(terms: dict[sp.Expr, sp.Expr]) -> Law | None:
     ((function, weight),) = terms.items()
     base, power = function.as_base_exp()
     if base == VALUE and not power.has(VALUE):  # gamma, exponential, Rayleigh, Weibull
-        return Law(
-            "gamma", (sp.factor(order / power),), (-1 / weight) ** (1 / power) * Z ** (1 / power)
-        )
+        # A symbolic power is only real for a positive scale.
+        scale = sp.powdenest((-1 / weight) ** (1 / power), force=not power.is_number)
+        return Law("gamma", (sp.factor(order / power),), scale * Z ** (1 / power))
     if function == sp.log(VALUE) ** 2:
         variance = -1 / (2 * weight)
         return Law("norm", (), sp.exp(sp.factor(order * variance) + sp.sqrt(variance) * Z))

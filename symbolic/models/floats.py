@@ -1,5 +1,6 @@
 """Floats in a model. Algebra needs exact numbers, since rounding keeps terms from cancelling."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import sympy as sp
@@ -9,18 +10,34 @@ from postselect.symbolic.matrices.trees import holds, mapped
 _LONG = 10**6
 
 
-def without_floats(expr: Any, long: bool = False) -> Any:
-    """With the short decimal or simple ratio that each float rounds; with `long`, any decimal."""
+def without_floats(expr: Any, long: bool = True) -> Any:
+    """With a fraction for each float that rounds a short one; with `long`, for the others too."""
     if not holds(expr, sp.Float):
         return expr
+    if expr.is_Float:
+        return _fraction(expr, long)
     if expr.is_Pow:  # SymPy never finishes raising a number to a long fraction.
-        return without_floats(expr.base, long) ** without_floats(expr.exp)
-    if not expr.is_Float:
-        return mapped(lambda part: without_floats(part, long), expr)
-    exact = sp.Rational(expr)
-    guesses = sp.Rational(f"{float(expr):.5g}"), exact.limit_denominator(1000)
-    near = (guess for guess in guesses if abs(guess - exact) <= abs(exact) / 2**51)
-    return next(near, sp.Rational(repr(float(expr))) if long else expr)
+        return without_floats(expr.base, long) ** without_floats(expr.exp, False)
+    return mapped(lambda part: without_floats(part, long), expr)
+
+
+def exact_density(log_pdf: Any, params: Sequence[Any]) -> Any:
+    """Long floats stay where they stand for powers and odds: in c·log x, and in c·x alone."""
+
+    def exact(term: Any) -> Any:
+        if term.is_Mul and any(isinstance(factor, sp.log) for factor in term.args):
+            return mapped(exact, term)
+        return without_floats(term, term.has(*params))
+
+    return mapped(exact, log_pdf) if log_pdf.is_Add else exact(log_pdf)
+
+
+def _fraction(number: sp.Float, long: bool) -> Any:
+    """The short decimal or simple ratio within rounding of it; else, with `long`, its digits."""
+    binary = sp.Rational(number)
+    guesses = sp.Rational(f"{float(number):.5g}"), binary.limit_denominator(1000)
+    near = (guess for guess in guesses if abs(guess - binary) <= abs(binary) / 2**51)
+    return next(near, sp.Rational(repr(float(number))) if long else number)
 
 
 def with_floats(expr: Any) -> Any:

@@ -1,5 +1,6 @@
 """From a user's description to the fields of a Model: its data and their log-density."""
 
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -55,6 +56,21 @@ def variance_of(cov: Any) -> sp.Expr | None:
         return cov[0] if cov.is_square and cov == cov[0] * sp.eye(cov.rows) else None
     scale, matrix = cov.as_coeff_mmul()
     return scale if matrix.doit().is_Identity else None
+
+
+def require_symmetric(cov: sp.MatrixBase) -> None:
+    """Refuse entries that plainly differ from their mirror images, beyond rounding."""
+
+    def size(expr: sp.Expr) -> Any:
+        return max(map(abs, expr.as_coefficients_dict().values()))
+
+    for i, j in combinations(range(cov.rows), 2):
+        gap = sp.expand(cov[i, j] - cov[j, i])
+        is_plain = gap != 0 and not gap.has(sp.Function) and gap.is_polynomial()
+        if is_plain and size(gap) > 1e-9 * size(sp.expand(cov[i, i] + cov[j, j])):
+            raise InputError(
+                f"cov is not symmetric at [{i}, {j}]; declare an unknown one with ps.symmetric"
+            )
 
 
 def _unused(name: str, *exprs: Any) -> str:

@@ -3,7 +3,7 @@
 import dataclasses
 import zlib
 from collections.abc import Callable
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -26,7 +26,7 @@ from postselect.symbolic.models.draws import (
     free_indices,
     per_draw,
 )
-from postselect.symbolic.models.floats import without_floats
+from postselect.symbolic.models.floats import exact_density, without_floats
 from postselect.symbolic.models.log_densities import (
     as_count,
     as_matrix,
@@ -35,6 +35,7 @@ from postselect.symbolic.models.log_densities import (
     independent_fields,
     normal_term,
     repeated_fields,
+    require_symmetric,
     variance_of,
 )
 from postselect.symbolic.models.parameters import (
@@ -200,7 +201,10 @@ class Model:
             single = _build(fields, params)
             fields |= gaussian_fields(mean, cov, variance, bool(complex), count)
             fields |= {"single": single, "repeats": count}
-        return _build(fields, params, **options)
+        model = _build(fields, params, **options)
+        if not complex and isinstance(model.cov, sp.MatrixBase):
+            require_symmetric(model.cov)
+        return model
 
     @staticmethod
     def iid(
@@ -303,8 +307,10 @@ class Model:
         return new
 
     def exact(self) -> "Model":
-        """With fractions for floats. Long ones stay where they could become exponents."""
-        return _rewritten(self, partial(without_floats, long=self.mean is not None), Model.exact)
+        """The same, with fractions for its floats."""
+        if self.draws is None:
+            return _rewritten(self, without_floats, Model.exact)
+        return _rewritten(self, lambda expr: exact_density(expr, self.blocks), Model.exact)
 
     def declared(self) -> Any:
         """A context in which the calculus knows that a plain matrix symbol is a covariance."""
