@@ -66,6 +66,8 @@ def as_array(value: Any, name: str, *, exact: bool = False, allow_complex: bool 
         if array.dtype.kind in "US":
             raise TypeError("it holds text")
         if array.dtype.kind not in "biufc":
+            if any(entry is None for entry in array.flat):
+                raise TypeError("it holds None")
             array = array.astype(object).astype(complex)
             array = array if array.imag.any() else array.real
     except (TypeError, ValueError) as error:
@@ -77,6 +79,16 @@ def as_array(value: Any, name: str, *, exact: bool = False, allow_complex: bool 
         where = f" at index {np.argwhere(~np.isfinite(array))[0].tolist()}" if array.ndim else ""
         raise InputError(f"{name} is NaN or infinite{where}; give finite numbers")
     return to_mpmath(value) if exact else array
+
+
+def as_vector(
+    value: Any, name: str, size: int, *, exact: bool = False, allow_complex: bool = False
+) -> Array:
+    """A copy of shape (size,), from that shape, a column or a lone number."""
+    vector = as_array(value, name, exact=exact, allow_complex=allow_complex)
+    if vector.size != size or vector.shape not in ((), (size,), (size, 1)):
+        raise InputError(f"{name} must have shape ({size},), not {vector.shape}")
+    return vector.flatten()
 
 
 def positive_number(value: Any, name: str, *, allow_zero: bool = False) -> float:

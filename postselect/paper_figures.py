@@ -37,9 +37,8 @@ class Setup:
         problem = subspace_detection(self.H, threshold)
         trials *= index % SIMULATE_EVERY == 0
         seed = (2 * self.seed + self.truth) * THRESHOLDS + index
-        row = {"threshold": threshold} | measure(problem, self.phi, list(ESTIMATORS), trials, seed)[
-            0
-        ]
+        measured, _ = measure(problem, self.phi, list(ESTIMATORS), trials, seed)
+        row = {"threshold": threshold, **measured}
         references = (
             ("oracle_ml", "oracle_crb", self.truth),
             ("anti_oracle", "conventional_mcrb", 1 - self.truth),

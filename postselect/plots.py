@@ -18,9 +18,9 @@ def draw_estimators(axes: Axes, exact: Any, simulated: Any, quantity: str) -> No
     """The column `quantity`_* of each estimator: a curve, and points ± 2 standard errors."""
     for estimator, colour in COLOURS.items():
         column = f"{quantity}_{estimator}"
-        if column not in exact:
+        if column not in exact or exact[f"mse_{estimator}"].isna().all():
             continue
-        infinite = not np.isfinite(exact[f"mse_{estimator}"]).all()
+        infinite = bool(np.isinf(exact[f"mse_{estimator}"]).any())
         label = estimator.upper() + " (MSE infinite)" * infinite
         draw_curve(axes, exact, column, color=colour, linestyle="--", label=label, zorder=3)
         draw_points(axes, simulated, f"simulated_{column}", colour, MARKERS[estimator])
@@ -28,7 +28,7 @@ def draw_estimators(axes: Axes, exact: Any, simulated: Any, quantity: str) -> No
 
 def draw_bounds(axes: Axes, table: Any) -> None:
     for estimator, interpretation in ESTIMATORS.items():
-        if f"bound_{interpretation}" in table:
+        if f"bound_{interpretation}" in table and table[f"bound_{interpretation}"].notna().any():
             style = {"color": COLOURS[estimator], "linewidth": 3, "alpha": 0.4}
             label = f"PS-MCRB, {interpretation}"
             draw_curve(axes, table, f"bound_{interpretation}", label=label, **style)

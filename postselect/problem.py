@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from postselect.numeric.arrays import Array, as_array, whole_number, working_digits
+from postselect.numeric.arrays import Array, as_array, as_vector, whole_number, working_digits
 from postselect.numeric.quantities import Lift, Quantity, check_dense
 from postselect.numeric.selection import clouds
 from postselect.numeric.selection.results import BiasedBound, Bound, Estimate, Risk
@@ -228,10 +228,7 @@ class Problem:
 
     def _phi(self, phi: ArrayLike, dps: int | None = None) -> Array:
         size, allow_complex = self.solver.dimension, self.solver.complex_phi
-        vector = as_array(phi, "phi", exact=dps is not None, allow_complex=allow_complex)
-        if vector.size != size or vector.shape not in ((), (size,), (size, 1)):
-            raise InputError(f"phi must have shape ({size},), not {vector.shape}")
-        vector = vector.flatten()
+        vector = as_vector(phi, "phi", size, exact=dps is not None, allow_complex=allow_complex)
         self.solver.check_phi(vector)
         return vector
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -109,21 +110,31 @@ def measure(
         record(column, value, se)
     for estimator in estimators:
         interpretation = ESTIMATORS[estimator]
-        risk = problem.risk(phi, estimator, seed=seed)
-        bound = problem.bound(phi, interpretation, seed=seed)
+        risk = _within_limits(problem.risk, phi, estimator, seed)
+        bound = _within_limits(problem.bound, phi, interpretation, seed)
         record_errors("", estimator, risk)
         record(f"bound_{interpretation}", bound.trace, bound.trace_se)
-        biased = problem.biased_bound(phi, estimator, seed=seed) if risk.finite else risk
+        biased = risk if risk.reason else _within_limits(problem.biased_bound, phi, estimator, seed)
         record(f"biased_bound_{estimator}", biased.trace, biased.trace_se)
-        remarks = [risk.reason, risk.note, bound.note]
-        if trials and risk.finite:
+        remarks = [risk.reason, risk.note, bound.note, biased.note]
+        if trials and np.isfinite(risk.trace):
             simulation = problem.simulate(phi, estimator, trials, seed)
             record_errors("simulated_", estimator, simulation)
             remarks.append(simulation.warning)
         notes += [f"{estimator.upper()}: {remark}." for remark in remarks if remark]
-        notes.append(f"The PS-MCRBs cover {bound.covers}.")
+        notes += [f"The PS-MCRBs cover {bound.covers}."] * bool(bound.covers)
     return row, [
         *notes,
         "Each biased bound covers the estimator that it names.",
         "MSEs and bounds are traces, and biases are ℓ₁ norms.",
     ]
+
+
+def _within_limits(method: Callable[..., Any], phi: Any, name: str, seed: int) -> Any:
+    """φ has been checked, so what is refused now is past a size limit; the rest still counts."""
+    try:
+        return method(phi, name, seed=seed)
+    except InputError as error:
+        note = f"its {method.__name__.replace('_', ' ')} is left out, as {error}"
+        missing = dict.fromkeys(("trace_se", "bias_se", "reason", "covers"))
+        return SimpleNamespace(trace=np.nan, bias=np.nan, note=note, **missing)

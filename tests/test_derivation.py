@@ -1,5 +1,7 @@
 """The derived formulas of Section VII are the paper's, and are what the numbers come from."""
 
+from fractions import Fraction
+
 import numpy as np
 import pytest
 import sympy as sp
@@ -114,3 +116,15 @@ def test_terms_of_a_sum_are_not_named_outside_it():
     rule = ps.Rule(lambda x: np.all(x**2 > 2, axis=1), log_probability)
     shown = ps.Problem([ps.Candidate(model, theta)] * 2, rule, model).derive("selective")[1]
     assert "λ" not in repr(shown) and "θ[" in repr(shown)
+
+
+@pytest.mark.parametrize("cov", [None, [[2, 1, 0], [1, 3, 1], [0, 1, 1]]])
+def test_values_have_the_digits_asked_for(cov):
+    """The score vanishes at PSML, and A and B at the pseudo-true vector are the bound's."""
+    H, x, phi = [[1], [Fraction(1, 3)], [2]], [3, -4, 1], [1, -2, 0.5]
+    problem = ps.subspace_detection(H, Fraction(7, 3), Fraction(13, 10), cov=cov)
+    derived, model = problem.derive("selective")[1], problem.bound(phi, "selective", 40).models[1]
+    theta = problem.estimate(x, "psml", dps=40).theta
+    assert np.abs(derived.at(x, theta, dps=40).score).max() < 1e-38
+    values = derived.at(theta=model.pseudo_true, phi=phi, dps=40)
+    assert max(np.abs(values.A - model.A).max(), np.abs(values.B - model.B).max()) < 1e-38

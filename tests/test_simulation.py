@@ -81,3 +81,12 @@ def test_a_sweep_holds_each_points_results():
     assert len(sweep.figure.axes) == 3
     with pytest.raises(ValueError, match="pair"):
         ps.sweep(lambda g: EXACT, [1])
+
+
+def test_a_sweep_leaves_out_only_what_is_past_a_limit():
+    sweep = ps.sweep(lambda n: (ps.thresholding(n, 4), np.zeros(n) + 1), [2000], "n")
+    (row,) = sweep.rows
+    assert np.isnan(row["mse_msnl"]) and np.isnan(row["bound_normalized"])
+    assert row["mse_psml"] == ps.thresholding(2000, 4).risk(np.ones(2000), "psml").trace
+    assert any("MSNL: its risk is left out" in note for note in sweep.notes)
+    assert "MSNL" not in sweep.figure.axes[0].get_legend_handles_labels()[1]

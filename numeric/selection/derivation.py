@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import sympy as sp
 from numpy.typing import ArrayLike
 
-from postselect.numeric.arrays import Array, as_array, working_digits
+from postselect.numeric.arrays import Array, as_vector, working_digits
 from postselect.numeric.quantities import Lookup, Quantity
 from postselect.numeric.report import Report
 from postselect.numeric.selection import bounds, clouds, formulas
@@ -56,10 +56,11 @@ def _shared(formulas: RegionFormulas) -> RegionFormulas:
 class Derivation:
     """One candidate's `log_pdf`, `score`, `hessian`, `A` and `B`, in `data` and `params`.
 
-    See `RegionFormulas` for these and the other expressions.
+    See `RegionFormulas` for these and the other expressions. `spine` gives their numbers; it is
+    told whether they are wanted at mpmath's working precision.
     """
 
-    def __init__(self, formulas: RegionFormulas, spine: Callable[[], "Spine"]) -> None:
+    def __init__(self, formulas: RegionFormulas, spine: Callable[[bool], "Spine"]) -> None:
         self._formulas, self._spine = _shared(formulas), spine
 
     def __getattr__(self, name: str) -> Any:
@@ -87,14 +88,14 @@ class Derivation:
         dps: int | None = None,
     ) -> Values:
         """The same fields as numbers at θ. The first three need `x`; A and B need `phi`."""
-        spine = self._spine()
         if x is None and phi is None:
             raise InputError("give x for the log pdf, score and Hessian, or phi for A and B")
         with working_digits(dps):
-            size = spine.regions[self.k].model.dimension
-            point = _vector(theta, "theta", size, dps)[None]
-            data = None if x is None else _vector(x, "x", spine.size, dps, spine.complex_data)[None]
-            truth = None if phi is None else _vector(phi, "phi", spine.dimension, dps)
+            spine, vector = self._spine(dps is not None), partial(as_vector, exact=dps is not None)
+            point = vector(theta, "theta", spine.regions[self.k].model.dimension)[None]
+            is_complex = spine.complex_data
+            data = None if x is None else vector(x, "x", spine.size, allow_complex=is_complex)[None]
+            truth = None if phi is None else vector(phi, "phi", spine.dimension)
             found = _evaluate(spine, self.k, self.interpretation, data, point, truth, Effort(dps))
         errors = {name: part.se for name, part in found.items() if part.se is not None}
         route = bounds.route(spine, bool(errors), Effort(dps))
@@ -102,13 +103,6 @@ class Derivation:
         return Values(
             **numbers, se=errors or None, method=route["method"], accuracy=route["accuracy"]
         )
-
-
-def _vector(value: Any, name: str, size: int, dps: int | None, complex: bool = False) -> Array:
-    vector = as_array(value, name, exact=dps is not None, allow_complex=complex)
-    if vector.shape not in ((size,), (size, 1)) and (vector.shape, size) != ((), 1):
-        raise InputError(f"{name} must have shape ({size},), not {vector.shape}")
-    return vector.ravel()
 
 
 def _evaluate(
@@ -171,7 +165,7 @@ class Derivations(Lookup[Derivation]):
         rule: Rule,
         truth: Model,
         interpretation: str,
-        spine: Callable[[], "Spine"],
+        spine: Callable[[bool], "Spine"],
     ) -> None:
         self.interpretation, self._candidates = interpretation, candidates
 

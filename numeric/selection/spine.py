@@ -179,7 +179,7 @@ class Spine(Solver):
 
     def derive(self, interpretation: str) -> Derivations:
         return Derivations(
-            self.candidates, self.rule, self.truth.model, interpretation, lambda: self
+            self.candidates, self.rule, self.truth.model, interpretation, lambda exact: self
         )
 
     def fixed(self, k: int) -> "Spine":

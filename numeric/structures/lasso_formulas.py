@@ -1,14 +1,14 @@
 """The lasso's formulas on one support, and their values from its sampled conditional moments."""
 
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import sympy as sp
 from numpy.typing import ArrayLike
 
-from postselect.numeric.arrays import Array, as_array
+from postselect.numeric.arrays import Array, as_array, as_vector
 from postselect.numeric.newton import Jet
 from postselect.numeric.quantities import Quantity
 from postselect.numeric.selection import formulas
@@ -38,7 +38,7 @@ class OnSupport(Derivation):
         candidates = [replace(model, values={subspace.H: lasso.X[:, :0]}), model, model]
         own, (X, sigma) = int(np.any(key)), lasso.given
         values = {subspace.H: X[:, np.flatnonzero(key)], subspace.sigma: sigma}
-        spine = cache(partial(Spine, candidates, always(own), truth, values))
+        spine = cache(lambda exact: Spine(candidates, always(own), truth, values))
         rule = Rule(lasso.select, log_minimum=lambda k: -sp.oo if k else None)
         vars(self).update(vars(Derivations(candidates, rule, truth, interpretation, spine)[own]))
         self._plain = Derivations(candidates, rule, truth, "naive", spine)[own]
@@ -55,7 +55,7 @@ class OnSupport(Derivation):
         if phi is None and (is_naive or x is None):
             return self._plain.at(x, theta, None, dps)
         Effort(dps).refuse_digits()
-        point = _vector(theta, "theta", int(np.count_nonzero(self._key)))
+        point = as_vector(theta, "theta", int(np.count_nonzero(self._key)))
         plain = None if x is None else self._plain.at(x, point)
         key = self._key if is_naive and x is None else self._signs(x)
         log_z = flat(np.zeros(1), point[None]) if is_naive else self._log_z(key, point)
@@ -64,7 +64,7 @@ class OnSupport(Derivation):
             for name, part in zip(FIELDS, log_z, strict=False):
                 found[name] = Quantity.gather(list(getattr(plain, name) - part))
         if phi is not None:
-            truth = Truth(self._lasso, _vector(phi, "phi", self._lasso.size), Effort())
+            truth = Truth(self._lasso, as_vector(phi, "phi", self._lasso.size), Effort())
             moments = _score_moments(truth, key, point)
             pair = formulas.information(moments, log_z) if len(point) else moments[1:]
             found["A"], found["B"] = (Quantity.gather(list(part)) for part in pair)
@@ -102,10 +102,3 @@ def _score_moments(truth: Truth, key: Any, theta: Array) -> Jet:
         np.array([parts[name].value, *parts[name].replicas]) for name in ("pseudo_true", "A", "B")
     )
     return times(A, theta - centre), B, A
-
-
-def _vector(value: Any, name: str, size: int) -> Array:
-    vector = as_array(value, name)
-    if vector.size != size or vector.shape not in ((), (size,), (size, 1)):
-        raise InputError(f"{name} must have shape ({size},), not {vector.shape}")
-    return vector.ravel()

@@ -70,7 +70,7 @@ def derivation(kept: Array, noise: Any, squared_threshold: Any, interpretation: 
     rule = Rule(np.asarray, _log_probability, _log_minimum) if squared_threshold else always(1)
 
     @cache
-    def spine() -> Spine:
+    def spine(exact: bool) -> Spine:
         check_dense(len(kept))
         values = {H: np.eye(len(kept))[:, kept], mask: kept * 1.0, sigma: noise}
         return Spine(candidates, rule, truth, values | {gamma: squared_threshold})

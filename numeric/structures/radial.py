@@ -88,8 +88,9 @@ class Radial(Solver):
         self.reduced = reduced_spine(3, self.df, threshold)
 
     def _frame_for(self, values: Array) -> Frame:
-        if not is_exact(values):
-            return self.frame
+        return self._exact_frame() if is_exact(values) else self.frame
+
+    def _exact_frame(self) -> Frame:
         H, sigma, C = (None if part is None else to_mpmath(part) for part in self.given)
         assert H is not None and sigma is not None
         return Frame(H.reshape(self.size, -1), sigma.item(), C, self.frame.is_complex)
@@ -188,7 +189,10 @@ class Radial(Solver):
     @cached_property
     def spine(self) -> Spine:
         """The same problem at full size, for its formulas."""
-        frame, coloured = self.frame, self.frame.C is not None
+        return self._full_size(self.frame)
+
+    def _full_size(self, frame: Frame) -> Spine:
+        coloured = frame.C is not None
         values = {subspace.H: frame.H, subspace.sigma: frame.sigma, subspace.r: self.df}
         values[subspace.W if coloured else subspace.P] = frame.residual_form()
         values |= {subspace.C: frame.C} if coloured else {}
@@ -199,8 +203,11 @@ class Radial(Solver):
 
     def derive(self, interpretation: str) -> Derivations:
         candidates, truth = subspace.models(self.frame.C is not None)
-        rule = radial_rule(self.threshold)
-        return Derivations(candidates, rule, truth, interpretation, lambda: self.spine)
+
+        def spine(exact: bool) -> Spine:
+            return self._full_size(self._exact_frame()) if exact else self.spine
+
+        return Derivations(candidates, radial_rule(self.threshold), truth, interpretation, spine)
 
     def fixed(self, k: int) -> "Radial":
         return Radial(self.frame, (np.inf, -np.inf)[self.reduced.regions[k].k], self.given)
