@@ -219,6 +219,17 @@ def test_a_float_that_looks_like_a_decimal_may_still_be_rounded():
     assert not ps.check(0.5 * x, x / 2 * (1 + Rational(1, 10**18)))
 
 
+def test_floats_in_a_model_do_not_refute_its_moments():
+    from sympy.stats import Exponential, Poisson
+
+    counts, waits = (
+        ps.Model.iid(v, 1, []) for v in (Poisson("y", 2.37), Exponential("y", math.pi))
+    )
+    assert ps.check((counts.data[0, 0] - 2.37) ** 3, 2.37, model=counts).verdict == "proved"
+    assert ps.check(waits.data[0, 0], 1 / sp.pi, model=waits).digits == 12
+    assert not ps.check(waits.data[0, 0], 0.318309886, model=waits)
+
+
 def test_an_expectation_is_only_tested_where_its_inverses_exist():
     theta = sp.MatrixSymbol("theta", M, 1)
     model = ps.Model.gaussian(H * theta, 1, theta)

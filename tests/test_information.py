@@ -241,6 +241,24 @@ def test_moment_rules_take_floats(family, first, second, mean, variance):
     assert list(map(float, bound.pseudo_true)) == pytest.approx([mean, variance], rel=1e-12)
 
 
+def test_the_central_moments_of_a_large_mean_keep_their_digits():
+    rate = 1234567.8
+    bound = ps.mcrb(NORMAL, iid(stats.Poisson("x", rate))).matrix * N
+    assert list(map(float, bound)) == pytest.approx([rate] * 3 + [2 * rate**2 + rate], rel=1e-9)
+
+
+def test_large_whole_shapes():
+    cases = {
+        stats.Binomial("x", 5000, a): 0.25 / 5000,
+        stats.Gamma("x", 1000, a): 0.25 / 1000,
+        a + stats.StudentT("x", 500): 503 / 501,
+    }
+    for variable, variance in cases.items():
+        bound = ps.crb(iid(variable, a))
+        assert bound.at({a: 0.5, N: 1})[0, 0] == pytest.approx(variance, rel=1e-10)
+        assert float(bound.matrix[0].subs({a: 0.5, N: 1})) == pytest.approx(variance, rel=1e-10)
+
+
 def test_likelihoods_as_a_textbook_writes_them():
     y = sp.IndexedBase("y")
     waits = Model(sp.log(sp.Product(a * sp.exp(-a * y[j]), (j, 1, N))), y, a, support=(0, sp.oo))

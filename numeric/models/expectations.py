@@ -149,7 +149,8 @@ class Observations:
         width = np.abs(steps[(height(mode + steps) + np.log(np.abs(steps))).argmax(axis=0), 0])
         if width.max() > 1e23:
             raise DerivationError(
-                "log_pdf has no finite integral at these values; is support= missing?"
+                "log_pdf has no finite integral at these values; is support= missing, or a term "
+                "in the data alone?"
             )
         return np.round(mode) if self.support.discrete else mode, width
 

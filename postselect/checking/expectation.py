@@ -20,6 +20,7 @@ from postselect.symbolic.errors import DerivationError, InputError
 from postselect.symbolic.matrices.trees import as_expression, free, is_matrix, nodes, replaced
 from postselect.symbolic.models.draws import INDEX, VALUE
 from postselect.symbolic.models.expectations import draws_of, expectation
+from postselect.symbolic.models.floats import without_floats
 from postselect.symbolic.models.model import Model
 
 if TYPE_CHECKING:
@@ -27,6 +28,8 @@ if TYPE_CHECKING:
 
 DRAWS = 2**17
 STANDARD_ERRORS = 6
+_FROM_FLOATS = 1e-12
+"""The tolerance under a model that holds rounded numbers."""
 _POINTS, _CONFIRMING_DRAWS = 4, 2**13
 
 
@@ -43,11 +46,13 @@ def in_expectation(search: "Search", model: Any, given: Any) -> Callable[[], Che
 
     def work() -> Check:
         stated = search.statement
+        if without_floats(model.log_pdf, long=False).has(sp.Float):
+            stated = dataclasses.replace(stated, tolerance=max(stated.tolerance, _FROM_FLOATS))
         sides = [worked_out(side) for side in (stated.lhs, stated.rhs)]
         for route, name in (_by_rules, "moment rules"), (_by_quadrature, "quadrature"):
             conditions: set[Any] = set()
             try:
-                lhs, rhs = (exact(route(side, model, event, conditions)) for side in sides)
+                lhs, rhs = (exact(route(side, model.exact(), event, conditions)) for side in sides)
             except DerivationError:
                 continue
             assuming = sp.And(stated.assuming, *conditions, *_invertible(sides, model))

@@ -16,7 +16,7 @@ from postselect.symbolic.matrices.trees import as_expression
 from postselect.symbolic.models.closed_forms import bounded, summed, tidy
 from postselect.symbolic.models.draws import INDEX, VALUE, Draws, Support, entry_of
 from postselect.symbolic.models.families import SIGN, Law, Z, law_of, transform
-from postselect.symbolic.models.floats import without_floats
+from postselect.symbolic.models.floats import widened, without_floats
 from postselect.symbolic.models.log_densities import normal_term
 from postselect.symbolic.models.model import Model
 from postselect.symbolic.models.parameters import degree
@@ -151,6 +151,9 @@ def mean_of(expr: sp.Expr, draws: Draws, conditions: Conditions) -> sp.Expr:
     law = law_of(draws)
     if law is None:
         raise DerivationError("the distribution is not one whose moments are known")
+    # Central moments are small differences of raw ones, so floats need room.
+    expr, value, *shape = map(widened, (expr, law.value, *law.shape))
+    law = Law(law.kind, tuple(shape), value)
     if law.kind == "finite":
         pairs = zip(law.shape[::2], law.shape[1::2], strict=True)
         return sp.Add(*(mass * expr.subs(VALUE, point) for point, mass in pairs))
@@ -308,6 +311,7 @@ def _positive(margin: sp.Expr, point: dict[Any, Any]) -> Any:
 def _whole_part(argument: sp.Expr) -> tuple[sp.Expr, int]:
     argument = sp.expand(argument)
     shift = 0 if argument.is_Integer else int(sp.floor(argument.as_coeff_Add(rational=True)[0]))
+    shift = (shift + 8) % 16 - 8  # Neighbours still meet, and Γ(a + 300) is not multiplied out.
     return argument - shift, shift
 
 

@@ -7,7 +7,7 @@ import sympy as sp
 
 from postselect.symbolic.matrices.trees import holds, mapped
 
-_LONG = 10**6
+_SHORT, _LONG = 1000, 10**6
 
 
 def without_floats(expr: Any, long: bool = True) -> Any:
@@ -33,11 +33,17 @@ def exact_density(log_pdf: Any, params: Sequence[Any]) -> Any:
 
 
 def _fraction(number: sp.Float, long: bool) -> Any:
-    """The short decimal or simple ratio within rounding of it; else, with `long`, its digits."""
     binary = sp.Rational(number)
-    guesses = sp.Rational(f"{float(number):.5g}"), binary.limit_denominator(1000)
-    near = (guess for guess in guesses if abs(guess - binary) <= abs(binary) / 2**51)
-    return next(near, sp.Rational(repr(float(number))) if long else number)
+    for guess in binary.limit_denominator(_SHORT), sp.Rational(f"{float(number):.12g}"):
+        is_near = abs(guess - binary) <= abs(binary) / 2**51
+        if is_near and (long or max(abs(guess.p), guess.q) <= _SHORT):
+            return guess
+    return sp.Rational(repr(float(number))) if long else number
+
+
+def widened(expr: Any) -> Any:
+    """With the same floats, held to 60 digits."""
+    return expr.xreplace({number: sp.Float(number, 60) for number in expr.atoms(sp.Float)})
 
 
 def with_floats(expr: Any) -> Any:

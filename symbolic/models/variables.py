@@ -6,6 +6,7 @@ import sympy as sp
 
 from postselect.symbolic.errors import InputError
 from postselect.symbolic.models.draws import VALUE, Support, as_support
+from postselect.symbolic.models.floats import without_floats
 
 
 def log_density(variable: Any) -> tuple[sp.Expr, Support, str]:
@@ -17,13 +18,15 @@ def log_density(variable: Any) -> tuple[sp.Expr, Support, str]:
     source: Any = next(iter(found), None)
     line = variable.xreplace({source: VALUE}) if len(found) == 1 else sp.S.Zero
     scale, shift = line.diff(VALUE), line.subs(VALUE, 0)
-    law = getattr(getattr(source, "pspace", None), "distribution", None)
+    law: Any = getattr(getattr(source, "pspace", None), "distribution", None)
     is_scalar = law is not None and source.is_scalar and not isinstance(law, JointDistribution)
     if scale == 0 or scale.has(VALUE) or not is_scalar:
         raise InputError(
             "variable must be one scalar sympy.stats variable X, or a + b*X; write any other "
             "distribution with Model.gaussian, or as Model(log_pdf, data, params)"
         )
+    if not source.pspace.is_Continuous:  # The logarithms of its probabilities would be rounded.
+        law = law.xreplace({p: without_floats(p, long=False) for p in law.atoms(sp.Float)})
     term, support = _standard_log_density(law)
     if line != VALUE:
         if support.discrete and not (support.points or scale == 1):
@@ -51,7 +54,9 @@ def _standard_log_density(law: Any) -> tuple[sp.Expr, Support]:
             return term, as_support({loss, win}, VALUE)
         if (win, loss) != (1, 0):
             raise InputError("a binomial variable must count successes: leave out succ and fail")
-        return term + _log_product(sp.binomial(trials, k)), Support(sp.S.Zero, trials, True)
+        n = sp.Dummy(positive=True)
+        ways = _filled_in(_log_product(sp.binomial(n, k)), {n: trials})
+        return term + ways, Support(sp.S.Zero, trials, True)
     if hasattr(law, "dict"):
         cases = [(sp.log(p), sp.Eq(VALUE, point)) for point, p in law.dict.items()]
         return sp.Piecewise(*cases[:-1], (cases[-1][0], True)), as_support(set(law.dict), VALUE)
@@ -61,7 +66,16 @@ def _standard_log_density(law: Any) -> tuple[sp.Expr, Support]:
     density = (type(law)(*plain) if generic else law).pdf(VALUE)
     if isinstance(density, sp.Piecewise) and len(density.args) == 2 and density.args[1][0] == 0:
         density = density.args[0][0]
-    return _log_product(density).xreplace(plain), as_support(law.set, VALUE)
+    return _filled_in(_log_product(density), plain), as_support(law.set, VALUE)
+
+
+def _filled_in(term: sp.Expr, values: dict[Any, Any]) -> sp.Expr:
+    """`term` at `values`. SymPy would write out the factorial inside log Γ(5000)."""
+    arguments = {node: node.args[0].xreplace(values) for node in term.atoms(sp.loggamma)}
+    large = {node: z for node, z in arguments.items() if z.is_Rational and z > 20}
+    return term.xreplace(
+        values | {node: sp.loggamma(z, evaluate=False) for node, z in large.items()}
+    )
 
 
 def _log_product(factor: sp.Expr) -> sp.Expr:
