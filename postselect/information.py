@@ -172,11 +172,7 @@ class InformationBound:
     def at(self, values: Mapping[Any, Any] | None = None, dps: int | None = None) -> Array:
         """The bound as an array. Arrays of values for scalar symbols give leading axes."""
         checked = self._read(values, dps)
-        swept = {
-            key: value
-            for key, value in checked.items()
-            if isinstance(key, sp.Symbol) and np.ndim(value)
-        }
+        swept = _swept(checked)
         try:
             grids = np.broadcast_arrays(*swept.values())
         except ValueError:
@@ -196,9 +192,7 @@ class InformationBound:
     ) -> Evaluation:
         """Like `at`, with the pseudo-true vector, A, B, the method and the accuracy."""
         checked = self._read(values, dps)
-        if swept := [
-            key for key, value in checked.items() if isinstance(key, sp.Symbol) and np.ndim(value)
-        ]:
+        if swept := list(_swept(checked)):
             raise InputError(f"{swept[0]} must be one number here; .at() takes arrays")
         return self._evaluate(checked, dps)
 
@@ -270,6 +264,11 @@ class InformationBound:
 
     def _repr_latex_(self) -> str:
         return self.formulas()._repr_latex_()
+
+
+def _swept(values: dict[Any, Any]) -> dict[Any, Any]:
+    """The scalar symbols that were given an array of values."""
+    return {s: value for s, value in values.items() if isinstance(s, sp.Symbol) and np.ndim(value)}
 
 
 def _step(derivation: Information, name: str, of: Any) -> Any:

@@ -247,6 +247,16 @@ def test_the_central_moments_of_a_large_mean_keep_their_digits():
     assert list(map(float, bound)) == pytest.approx([rate] * 3 + [2 * rate**2 + rate], rel=1e-9)
 
 
+@pytest.mark.parametrize("is_gaussian", [True, False])
+def test_regression_with_an_unknown_variance_has_a_bound_in_blocks(is_gaussian):
+    C, m, rng = sp.MatrixSymbol("C", N, N), sp.MatrixSymbol("m", N, 1), np.random.default_rng(0)
+    truth = Model.gaussian(m, C, []) if is_gaussian else iid(stats.Gamma("x", 2, 3))
+    bound = ps.mcrb(Model.gaussian(H * theta, v, [theta, v]), truth)
+    values = {H: rng.normal(size=(5, 2)), m: rng.normal(size=5), C: np.eye(5) + 0.3}
+    formula = ps.lambdify(list(values), bound.matrix)(*values.values())
+    np.testing.assert_allclose(formula, bound.at(values), rtol=1e-9)
+
+
 def test_large_whole_shapes():
     cases = {
         stats.Binomial("x", 5000, a): 0.25 / 5000,

@@ -136,13 +136,8 @@ def _acts(operator: Any, operand: Any) -> bool:
 @remembered
 def _cheapest(sizes: tuple[int, ...]) -> tuple[int, int]:
     """The least cost of a chain of products with these sizes, and where to split it."""
-    costs = (
-        (
-            _cheapest(sizes[: k + 1])[0]
-            + _cheapest(sizes[k:])[0]
-            + sizes[0] * sizes[k] * sizes[-1],
-            k,
-        )
-        for k in range(1, len(sizes) - 1)
-    )
+    costs = []
+    for k in range(1, len(sizes) - 1):
+        halves = _cheapest(sizes[: k + 1])[0] + _cheapest(sizes[k:])[0]
+        costs.append((halves + sizes[0] * sizes[k] * sizes[-1], k))
     return min(costs, default=(0, 0))

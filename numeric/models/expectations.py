@@ -48,10 +48,8 @@ class Observations:
         model, self.numeric, self.theta = numeric.model, numeric, theta
         self.support, self.is_exact = model.support, is_exact(theta)
         if model.draws is None:
-            mean = np.broadcast_to(
-                real(numeric.mean(theta)),
-                (numeric.size // numeric.whole(model.data.cols), numeric.whole(model.data.cols)),
-            )
+            shape = [numeric.whole(size) for size in model.data.shape]
+            mean = np.broadcast_to(real(numeric.mean(theta)), shape)
             cov = real(numeric.covariance(theta))
             variance = np.broadcast_to(
                 cov if model.variance is not None else np.diagonal(cov)[:, None], mean.shape
@@ -68,20 +66,17 @@ class Observations:
     def log_density(self, x: Array, draws: slice) -> Array:
         if self.numeric.model.draws is not None:
             return real(self._term(self.theta if is_exact(x) else floats(self.theta), x, draws)[0])
-        mean, variance = (
-            part[draws] if is_exact(x) else floats(part[draws]) for part in self._moments
-        )
-        return (
-            -(
-                (x - mean) ** 2 / variance
-                + log(2 * (+mpmath.pi if is_exact(x) else np.pi) * variance)
-            )
-            / 2
-        )
+        mean, variance = (p[draws] if is_exact(x) else floats(p[draws]) for p in self._moments)
+        pi = +mpmath.pi if is_exact(x) else np.pi
+        return -((x - mean) ** 2 / variance + log(2 * pi * variance)) / 2
+
+    def per_row(self, exprs: Sequence[Any], model: NumericModel, theta: Array) -> Array:
+        """(len(exprs), rows): formulas in the parameters of `model`, at each observation."""
+        parts = model.per_draw(exprs)(theta, 0.0, slice(self.rows))
+        return np.array([np.broadcast_to(part, self.rows) for part in parts]).reshape(-1, self.rows)
 
     def _per_row(self, exprs: Sequence[Any]) -> Array:
-        parts = self.numeric.per_draw(exprs)(self.theta, 0.0, slice(self.rows))
-        return np.array([np.broadcast_to(part, self.rows) for part in parts]).reshape(-1, self.rows)
+        return self.per_row(exprs, self.numeric, self.theta)
 
     @cached_property
     def ends(self) -> Array:
@@ -163,10 +158,8 @@ class Observations:
             x = self._per_row(self.support.points)[:, draws]
             size, is_open = np.zeros(x.shape), np.zeros(x.shape, dtype=bool)
         elif self.support.discrete:
-            (low, high), (mode, width) = (
-                floats(self.ends)[:, draws],
-                (part[draws] for part in self._bulk),
-            )
+            low, high = floats(self.ends)[:, draws]
+            mode, width = (part[draws] for part in self._bulk)
             reach = (width + 1) * 2.0**level
             first, last = np.maximum(mode - reach, low), np.minimum(mode + reach, high)
             if np.max(last - first) > 4e6:
@@ -206,11 +199,8 @@ class Observations:
             np.isin(np.arange(len(x)), (0, len(x) - 1))[:, None] & np.ones(x.shape, bool)
             for x, _ in pieces
         ]
-        return (
-            np.vstack([x for x, _ in pieces]),
-            np.vstack([size for _, size in pieces]),
-            np.vstack(ends),
-        )
+        nodes, sizes = zip(*pieces, strict=True)
+        return np.vstack(nodes), np.vstack(sizes), np.vstack(ends)
 
     def integrate(self, f: Integrand, cuts: Array | None = None) -> tuple[Array, Array, float]:
         """E[f] (m, rows), each observation's total probability, and the relative error."""
@@ -223,11 +213,8 @@ class Observations:
             ]
         totals = np.hstack([total for total, _ in parts])
         error, model = max(self._rounding, *(error for _, error in parts)), self.numeric.model
-        if (
-            model.draws
-            and model.draws.is_normalised
-            and np.abs(totals[0] - 1).max() > 1e-6 + 10 * error
-        ):
+        is_normalised = model.draws is not None and model.draws.is_normalised
+        if is_normalised and np.abs(totals[0] - 1).max() > 1e-6 + 10 * error:
             raise InputError("these values are outside the distribution's range of parameters")
         return totals[1:] / totals[0], totals[0], error
 

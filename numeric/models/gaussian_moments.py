@@ -72,12 +72,9 @@ class GaussianMoments(Moments):
     @cached_property
     def _functions(self) -> tuple[NumericModel, Array, Any, Callable[..., Any]]:
         model = self.assumed.model
-        is_repeated = model.single is not None and self.m.shape[1] == 1
-        one = (
-            NumericModel(model.single, self.assumed.known)
-            if model.single and is_repeated
-            else self.assumed
-        )
+        one = self.assumed
+        if model.single is not None and self.m.shape[1] == 1:
+            one = NumericModel(model.single, self.assumed.known)
         Sigma, noise = _noise_term(model)
         if self.Sigma.ndim == 2:
             value = self.Sigma if Sigma.is_Matrix else real(np.trace(self.Sigma))
@@ -97,10 +94,8 @@ class GaussianMoments(Moments):
         return value, slope, bend
 
     def B(self, theta: Array) -> Array:
-        C, (mean, mean_slopes, cov_slopes) = (
-            _checked(self.assumed.covariance(theta)),
-            slopes(self.assumed, theta),
-        )
+        C = _checked(self.assumed.covariance(theta))
+        mean, mean_slopes, cov_slopes = slopes(self.assumed, theta)
         if C.ndim:
             self.error = max(self.error, np.linalg.cond(floats(C)) * (tolerance(theta) / 1000))
         W = solve(C, np.eye(len(C)) + 0 * C) if C.ndim else 1 / C
@@ -118,10 +113,7 @@ class GaussianMoments(Moments):
             weighted, diagonal = _times(self.Sigma, G), np.diagonal(G, axis1=1, axis2=2)
             quadratic = inner(np.conj(weighted.mT), weighted)
         else:
-            squares = (
-                np.abs(self.Sigma if self.Sigma.ndim else np.broadcast_to(self.Sigma, self.rows))
-                ** 2
-            )
+            squares = np.abs(self.Sigma + np.zeros(self.rows)) ** 2
             quadratic, diagonal = real(np.outer(G, G)) * squares.sum(), G[..., 0]
         B = (B + self.columns * quadratic) / self.halves
         if self.cumulants:

@@ -110,11 +110,9 @@ class QuadratureMoments(Moments):
             self.corners = []
 
     def _cuts(self, theta: Array) -> Array | None:
-        rows = self.observations.rows
-        found = self.assumed.per_draw(self.corners)(theta, 0.0, slice(rows))
-        return (
-            finite_or(np.array([np.broadcast_to(cut, rows) for cut in found]), 0) if found else None
-        )
+        if not self.corners:
+            return None
+        return finite_or(self.observations.per_row(self.corners, self.assumed, theta), 0)
 
     def _means(self, f: Any, theta: Array) -> Array:
         means, _, error = self.observations.integrate(f, self._cuts(theta))
@@ -130,15 +128,12 @@ class QuadratureMoments(Moments):
         return self._coarse_nodes(None)
 
     def _coarse_nodes(self, cuts: Array | None) -> tuple[Array, Array]:
+        level, draws = 3 + (cuts is None), slice(self.observations.rows)
         with np.errstate(all="ignore"):
-            x, weights, _ = self.observations.nodes(
-                3 + (cuts is None), slice(self.observations.rows), cuts
-            )
+            x, weights, _ = self.observations.nodes(level, draws, cuts)
         weights = np.where(weights > 1e-30 * weights.sum(axis=0), weights / weights.sum(axis=0), 0)
-        keep = weights.any(axis=1)
-        return np.where(weights > 0, x, x[weights.argmax(axis=0), range(x.shape[1])])[
-            keep
-        ], weights[keep]
+        keep, likeliest = weights.any(axis=1), x[weights.argmax(axis=0), range(x.shape[1])]
+        return np.where(weights > 0, x, likeliest)[keep], weights[keep]
 
     @property
     def cost(self) -> int:  # type: ignore[override]
@@ -186,18 +181,13 @@ class QuadratureMoments(Moments):
         observations, blocks, d = self.observations, self.assumed.model.blocks, len(theta)
         draws, cuts = slice(observations.rows), self._cuts(theta)
         assert cuts is not None
-        motion = self.assumed.per_draw(
-            [gradient(corner, block) for corner in self.corners for block in blocks]
-        )
-        speed = np.array(
-            [np.broadcast_to(part, cuts.shape[1]) for part in motion(theta, 0.0, draws)]
-        )
+        motion = [gradient(corner, block) for corner in self.corners for block in blocks]
+        speed = observations.per_row(motion, self.assumed, theta)
         step = (observations.width + np.abs(cuts) / 1000) * tolerance(theta) * 100
 
         def jump(k: int) -> Array:
-            return np.array(self._jet(theta, cuts - k * step, draws)) - np.array(
-                self._jet(theta, cuts + k * step, draws)
-            )
+            below, above = (self._jet(theta, cuts + side * k * step, draws) for side in (-1, 1))
+            return np.array(below) - np.array(above)
 
         jumps = finite_or(2 * jump(1) - jump(2), 0)
         is_first = ~np.array(

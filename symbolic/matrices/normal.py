@@ -165,9 +165,7 @@ def _matrix(expr: Any) -> Any:
     if isinstance(expr, sp.MatrixBase):
         return mapped(scalar, Explicit(expr))
     if isinstance(expr, sp.BlockMatrix):
-        blocks = [canonical(block) for block in expr.blocks]
-        width = expr.blockshape[1]
-        return sp.BlockMatrix([blocks[k : k + width] for k in range(0, len(blocks), width)])
+        return mapped(canonical, expr)
     if isinstance(expr, sp.FunctionMatrix):
         return _entrywise(shape(expr), lambda i, j: applied(expr.lamda, i, j))
     if isinstance(expr, sp.Transpose):

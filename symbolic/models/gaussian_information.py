@@ -81,7 +81,10 @@ class _Gaussian(Information):
         return tidy(moment - 3 * self._cumulant(2) ** 2 if order == 4 else moment)
 
     def _chain(self, *factors: Any) -> Any:
-        return sp.Mul(*factors) if self.by_entry else _explicit_tidy(canonical(sp.MatMul(*factors)))
+        if self.by_entry:
+            return sp.Mul(*factors)
+        chain = canonical(sp.MatMul(*factors))
+        return tidy(chain) if isinstance(chain, sp.MatrixBase) else chain
 
     def _inverse(self, C: Any) -> Any:
         return 1 / C if self.by_entry else inverse(canonical(C))
@@ -144,27 +147,22 @@ class _Gaussian(Information):
         ]
 
     def curvature(self) -> Any:
-        if all(block.is_Symbol for block in self.theta) or len(self.theta) > 1:
-            whole = hessian(self._expected, self.theta, complex=False)
-            blocks = whole.blocks if isinstance(whole, sp.BlockMatrix) else whole
-            return self.table(lambda i, j: self._closed(blocks[i, j].xreplace(self.solution)))
-        return tidy(
-            self._closed(
-                hessian(self._expected, self.theta[0], complex=False).xreplace(self.solution)
-            )
-        )
+        whole = hessian(self._expected, self.theta, complex=False)
+        if len(self.theta) == 1 and self.theta[0].is_Matrix:
+            return self._closed(whole.xreplace(self.solution))
+        blocks = whole.blocks if isinstance(whole, sp.BlockMatrix) else whole
+        return self.table(lambda i, j: self._closed(blocks[i, j].xreplace(self.solution)))
 
     def spread(self) -> Any:
         C, d = self.C.xreplace(self.solution), self.m - self.mu.xreplace(self.solution)
-        W, a, G = self._inverse(C), [], []
+        W, a = self._inverse(C), []
+        G: list[Any] = []
         for block in self.theta:
             slope = (derivative if block.is_Symbol else jacobian)(self.mu, block, complex=False)
             a.append(self._chain(W, slope.xreplace(self.solution)))
-            G.append(
-                self._chain(W, derivative(self.C, block).xreplace(self.solution), W)
-                if self.C.has(block)
-                else None
-            )
+            G.append(None)
+            if self.C.has(block):
+                G[-1] = self._chain(W, derivative(self.C, block).xreplace(self.solution), W)
             a[-1] += self._chain(G[-1], d) if self.truth and G[-1] is not None else 0 * a[-1]
 
         def entry(i: int, j: int) -> Any:
@@ -266,7 +264,3 @@ def _written_out(expr: Any) -> Any:
     return expr.replace(
         lambda node: isinstance(node, sp.Inverse), lambda node: inverse(canonical(node.arg))
     )
-
-
-def _explicit_tidy(matrix: Any) -> Any:
-    return tidy(matrix) if isinstance(matrix, sp.MatrixBase) else matrix
