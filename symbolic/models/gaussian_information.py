@@ -25,8 +25,9 @@ from postselect.symbolic.models.information import (
     Information,
     require_normalised,
 )
-from postselect.symbolic.models.model import Model, in_scalars
+from postselect.symbolic.models.model import Model
 from postselect.symbolic.models.parameters import degree
+from postselect.symbolic.models.rewriting import in_scalars
 
 
 class _Gaussian(Information):

@@ -24,8 +24,9 @@ from postselect.symbolic.models.closed_forms import (
 from postselect.symbolic.models.draws import INDEX, Draws
 from postselect.symbolic.models.expectations import Conditions, draws_of, mean_of
 from postselect.symbolic.models.floats import with_floats
-from postselect.symbolic.models.model import Model, in_scalars
+from postselect.symbolic.models.model import Model
 from postselect.symbolic.models.parameters import degree
+from postselect.symbolic.models.rewriting import in_scalars
 
 UNNORMALISED = (
     "the score does not have mean zero, so log_pdf is not a density for every value of the "

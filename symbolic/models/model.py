@@ -44,8 +44,8 @@ from postselect.symbolic.models.parameters import (
     by_block,
     degree,
     named_symbols,
-    real_parts,
 )
+from postselect.symbolic.models.rewriting import in_real_parts, rewritten
 from postselect.symbolic.models.sums import counted_from_zero, split_log_pdf
 from postselect.symbolic.models.variables import log_density, split_logs
 
@@ -309,8 +309,8 @@ class Model:
     def exact(self) -> "Model":
         """The same, with fractions for its floats."""
         if self.draws is None:
-            return _rewritten(self, without_floats, Model.exact)
-        return _rewritten(self, lambda expr: exact_density(expr, self.blocks), Model.exact)
+            return rewritten(self, without_floats, Model.exact)
+        return rewritten(self, lambda expr: exact_density(expr, self.blocks), Model.exact)
 
     def declared(self) -> Any:
         """A context in which the calculus knows that a plain matrix symbol is a covariance."""
@@ -363,60 +363,8 @@ def _build(
         raise InputError("params must not hold the data or its size")
     model = object.__new__(Model)
     model.__dict__.update(fields, blocks=blocks, sampler=sampler)
-    model = _in_real_parts(model, {}, by_entry=False)
+    model = in_real_parts(model, {}, by_entry=False)
     return model.changed(
         start=by_block(start, model.blocks, "start"),
         bounds=by_block(bounds, model.blocks, "bounds", 1),
     )
-
-
-@lru_cache(maxsize=256)
-def in_scalars(model: Model, sizes: tuple[tuple[sp.Symbol, sp.Integer], ...]) -> Model:
-    """The same model, with numbers for `sizes` and a Symbol for each entry of the parameters."""
-    return _in_real_parts(model, dict(sizes), by_entry=True)
-
-
-def _in_real_parts(model: Model, sizes: dict[Any, Any], by_entry: bool) -> Model:
-    wholes = [block.xreplace(sizes) for block in model.blocks]
-    written = {whole: real_parts(whole, by_entry) for whole in wholes}
-    changes = {whole: form for whole, (form, parts) in written.items() if parts}
-    if not changes:
-        return model
-
-    def guides(given: Any, width: int) -> tuple[Any, ...]:
-        return tuple(
-            (part.block, (numbers * len(parts))[width * k : width * (k + 1)])
-            for block, numbers in given
-            for parts in [written[block.xreplace(sizes)][1] or [Part(block, block, (), False)]]
-            for k, part in enumerate(parts)
-        )
-
-    return _rewritten(
-        model,
-        lambda expr: expr.xreplace(sizes).xreplace(changes),
-        lambda single: _in_real_parts(single, sizes, by_entry),
-    ).changed(
-        blocks=tuple(
-            b for whole, (_, parts) in written.items() for b in [p.block for p in parts] or [whole]
-        ),
-        parts=model.parts + tuple(part for _, parts in written.values() for part in parts),
-        forms=model.forms + tuple(changes.items()),
-        start=guides(model.start, 1),
-        bounds=guides(model.bounds, 2),
-    )
-
-
-def _rewritten(model: Model, rule: Callable[[Any], Any], inner: Callable[[Model], Model]) -> Model:
-    """With `rule` applied to every formula, and `inner` to the model of one copy."""
-
-    def fields(holder: Any) -> dict[str, Any]:
-        return {f.name: new(getattr(holder, f.name)) for f in dataclasses.fields(holder)}
-
-    def new(value: Any) -> Any:
-        if isinstance(value, Model):
-            return inner(value)
-        if isinstance(value, Draws | Support):
-            return type(value)(**fields(value))
-        return rule(value) if isinstance(value, sp.Basic) else value
-
-    return model.changed(**fields(model))
