@@ -17,8 +17,8 @@ from postselect.numeric.newton import Jet, maximise
 from postselect.symbolic.errors import DerivationError, InputError
 from postselect.symbolic.models.draws import VALUE
 from postselect.symbolic.models.families import SIGN, Law, Z, is_unimodal, law_of
-from postselect.symbolic.models.rewriting import in_scalars
 from postselect.symbolic.models.parameters import named_symbols
+from postselect.symbolic.models.rewriting import in_scalars
 
 PILOT = 64
 
