@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import cache, cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -218,7 +218,9 @@ class Trials:
                     yield Tally.of(errors[found], int(np.sum(~found)))
 
         def task(start: int) -> Tally:
-            return reduce(Tally.__add__, blocks(start))
+            # BLAS threads would change the order of sums, and they stall on matrices this thin.
+            with _thread_pools().limit(limits=1):
+                return reduce(Tally.__add__, blocks(start))
 
         # The first group runs here, so that what is found once travels to the workers.
         starts = range(group, self.count, group)
@@ -231,3 +233,10 @@ class Trials:
                 "a mean; raise trials"
             )
         return tally
+
+
+@cache
+def _thread_pools() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
