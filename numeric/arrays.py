@@ -57,6 +57,19 @@ def log(value: Any) -> Any:
     return np.frompyfunc(mpmath.log, 1, 1)(value) if is_exact(value) else np.log(value)
 
 
+def stack_parts(values: Array, axis: int = -1) -> Array:
+    """Real parts, then imaginary parts."""
+    if not is_exact(values):
+        return np.concatenate([values.real, values.imag], axis=axis)
+    parts = (np.frompyfunc(part, 1, 1)(values) for part in (mpmath.re, mpmath.im))
+    return np.concatenate(list(parts), axis=axis)
+
+
+def join_parts(values: Array) -> Array:
+    half = values.shape[-1] // 2
+    return values[..., :half] + 1j * values[..., half:]
+
+
 def as_array(value: Any, name: str, *, exact: bool = False, allow_complex: bool = False) -> Array:
     """`value` as finite numbers; with `exact`, as mpmath numbers at the working precision."""
     if np.ma.is_masked(value):

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from postselect.numeric.arrays import Array
+from postselect.numeric.arrays import Array, join_parts, stack_parts
 from postselect.numeric.inference import line_search
 from postselect.numeric.inference.intervals import Targets
 from postselect.numeric.inference.offsets import Offsets, rounded, union
 from postselect.numeric.inference.targets import along, in_parts, named, part_names
 from postselect.numeric.models.model import NumericModel
-from postselect.numeric.structures.frames import Frame, join_parts, stack_parts
+from postselect.numeric.structures.frames import Frame
 from postselect.symbolic.errors import DerivationError, InputError
 
 BLOCK = 2**20

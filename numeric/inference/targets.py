@@ -6,11 +6,11 @@ from functools import partial
 
 import numpy as np
 
-from postselect.numeric.arrays import Array
+from postselect.numeric.arrays import Array, stack_parts
 from postselect.numeric.inference import lines
 from postselect.numeric.inference.intervals import Targets
 from postselect.numeric.inference.offsets import Offsets
-from postselect.numeric.structures.frames import Frame, stack_parts
+from postselect.numeric.structures.frames import Frame
 from postselect.symbolic.errors import InputError
 
 

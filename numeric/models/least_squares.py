@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from postselect.numeric.arrays import Array
+from postselect.numeric.arrays import Array, stack_parts
 from postselect.numeric.models.compiled import Compiled
 
 
@@ -39,7 +39,7 @@ def least_squares(numeric: Compiled, root: Array | None) -> Callable[[Array], tu
 
 def _stacked(array: Array, numeric: Compiled) -> Array:
     """A complex model's vectors as real ones of twice the length."""
-    return np.concatenate([array.real, array.imag], axis=-1) if numeric.model.complex else array
+    return stack_parts(array) if numeric.model.complex else array
 
 
 def project(numeric: Compiled, blocks: Any, x: Array, points: Array) -> Array:

@@ -7,7 +7,14 @@ from typing import Any
 import mpmath
 import numpy as np
 
-from postselect.numeric.arrays import Array, is_exact, to_mpmath, working_digits
+from postselect.numeric.arrays import (
+    Array,
+    is_exact,
+    join_parts,
+    stack_parts,
+    to_mpmath,
+    working_digits,
+)
 from postselect.numeric.linalg import solve
 from postselect.numeric.quantities import Lift, check_dense
 from postselect.symbolic.errors import InputError
@@ -50,22 +57,9 @@ def cholesky(matrix: Array) -> Array:
     return np.array(mpmath.cholesky(mpmath.matrix(matrix.tolist()), tol=0).tolist(), dtype=object)
 
 
-def stack_parts(values: Array, axis: int = -1) -> Array:
-    """Real parts, then imaginary parts."""
-    if not is_exact(values):
-        return np.concatenate([values.real, values.imag], axis=axis)
-    parts = (np.frompyfunc(part, 1, 1)(values) for part in (mpmath.re, mpmath.im))
-    return np.concatenate(list(parts), axis=axis)
-
-
 def _as_real(matrix: Array) -> Array:
     """The matrix that acts on stacked parts as `matrix` does on complex vectors."""
     return np.hstack([stack_parts(matrix, 0), stack_parts(1j * matrix, 0)])
-
-
-def join_parts(values: Array) -> Array:
-    half = values.shape[-1] // 2
-    return values[..., :half] + 1j * values[..., half:]
 
 
 class Frame:
