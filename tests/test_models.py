@@ -167,8 +167,8 @@ def test_tabulated_quantiles_are_those_of_scipy(variable, reference):
 
 
 def test_each_covariate_has_its_own_table():
-    rates, levels = [1, 40, 1], np.random.default_rng(0).random((1000, 3))
-    model = NumericModel(Model.iid(stats.Poisson("x", a * z), 3, a, covariates={z: rates}), {})
+    rates, levels = [1, 40, 1, 2e5], np.random.default_rng(0).random((1000, 4))
+    model = NumericModel(Model.iid(stats.Poisson("x", a * z), 4, a, covariates={z: rates}), {})
     assert np.array_equal(model.sample(np.ones(1), levels), ss.poisson.ppf(levels, rates))
 
 

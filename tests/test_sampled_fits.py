@@ -10,6 +10,7 @@ from sympy.stats import Poisson
 import postselect as ps
 from postselect.numeric.quantities import NUDGE, Quantity
 from postselect.numeric.selection import smoothing
+from postselect.numeric.selection.solver import Effort
 from postselect.numeric.selection.tilting import Tilting
 from postselect.special import NormalLogCdf
 
@@ -91,3 +92,20 @@ def test_fits_that_run_to_the_end_of_the_parameter_space_are_counted():
         lambda s: 3 * np.log(s) + 11.5 / s + stats.chi2.logsf(15 / s, 6), bounds=(0.1, 9)
     )
     assert abs(found.phi[1, 0] - best.x) < 4 * found.phi_se[1, 0]
+
+
+def test_rounding_at_huge_rates_is_not_taken_for_the_least_probability():
+    """A score test of the slope accepts about 95% of constant rates, however large they are."""
+    a, b, z = sp.symbols("a b z", real=True)
+    places = np.linspace(-1, 2, 12)
+    centred = places - places.mean()
+    level = ps.Model.iid(Poisson("y", sp.exp(a)), 12, [a])
+    slope = ps.Model.iid(Poisson("y", sp.exp(a + b * z)), 12, [a, b], covariates={z: places})
+    spine = ps.Problem(
+        [ps.Candidate(level, [a, 0]), ps.Candidate(slope, [a, b])],
+        lambda y: (y @ centred) ** 2 > 3.84 * y.mean(axis=1) * (centred @ centred),
+        slope,
+    ).solver
+    x = np.round(np.exp(1 + 0.5 * places))[None]
+    floor = spine.floors.without(spine.regions[1], "normalized", x, Effort())
+    assert np.exp(floor.value) == pytest.approx(0.95, abs=0.02)

@@ -27,8 +27,7 @@ def quantile(kind: str, level: Array, *shape: Array) -> Array:
     if kind == "gamma" and np.all(shape[0] == 1):
         return -np.log1p(-level)
     law = None if kind in ("gamma", "beta prime") else getattr(stats, kind)
-    # A frozen SciPy distribution takes a millisecond to make.
-    if level.ndim != 2 or len(level) < 1000 or any(np.ndim(part) > 1 for part in shape):
+    if level.ndim != 2 or len(level) < 256 or any(np.ndim(part) > 1 for part in shape):
         return law.ppf(level, *shape) if law else _continuous(kind, shape, level)
     # Columns with the same parameters share a table.
     columns = np.transpose([np.broadcast_to(part, level.shape[1]) for part in shape])
@@ -37,7 +36,7 @@ def quantile(kind: str, level: Array, *shape: Array) -> Array:
     for k, numbers in enumerate(distinct):
         own = slice(None) if len(distinct) == 1 else group.ravel() == k
         if law:
-            values[:, own] = _by_search(law(*numbers), level[:, own])
+            values[:, own] = _by_search(law, numbers, level[:, own])
         else:
             values[:, own] = _by_interpolation(partial(_continuous, kind, numbers), level[:, own])
     return values
@@ -51,11 +50,19 @@ def _continuous(kind: str, shape: Any, level: Array) -> Array:
     return special.betaincinv(*shape, level) / special.betainccinv(*shape[::-1], level)
 
 
-def _by_search(law: Any, level: Array) -> Array:
-    low, high = law.ppf([level.min(), level.max()])
-    if not high - low < level.size:
-        return law.ppf(level)
-    return low + np.searchsorted(law.cdf(np.arange(low, high)), level)
+def _by_search(law: Any, shape: Array, level: Array) -> Array:
+    from scipy.special import ndtri
+
+    mean, variance, skew = law.stats(*shape, moments="mvs")
+    if variance > 1e5 and abs(skew) < 4 / variance**0.5:
+        # SciPy's search takes milliseconds here, and Cornish and Fisher are within one count.
+        z = ndtri(level)
+        guess = np.floor(mean + variance**0.5 * (z + skew * (z * z - 1) / 6))
+        return guess + (law.cdf(guess, *shape) < level)
+    low, high = law.ppf([level.min(), level.max()], *shape)
+    if not high - low < 10 * level.size:
+        return law.ppf(level, *shape)
+    return low + np.searchsorted(law.cdf(np.arange(low, high), *shape), level)
 
 
 def _by_interpolation(exact: Callable[[Array], Array], level: Array) -> Array:

@@ -102,11 +102,17 @@ def _search(region: Region, x: Array) -> Array | None:
     curvature = np.abs(np.diagonal(model.jet(x[0], centres[0])[2]))
     width = np.where(curvature > 0, curvature, 1) ** -0.5
     rng = np.random.default_rng(region.k)
-    probes = np.concatenate([centres[:1], _probes(centres[0], width, allowed, rng)])
+    halvings = 50 if region.rule.is_exact else 30
+    probes = np.concatenate([centres[:1], _probes(centres[0], width, allowed, rng, halvings)])
     if region.rule.is_exact:
         values = region.log_pi.value(probes)
     else:
         values = np.array([_hit_rate(region, probe) for probe in probes])
+    if np.isnan(values).all():
+        raise ConvergenceError(
+            f"π_{region.k} could not be evaluated at any probe; change the data's units or "
+            "origin, or give the rule a log_minimum"
+        )
     # Among equals, the furthest probe is the likeliest to show a limit of zero.
     best = probes[len(values) - 1 - np.nanargmin(values[::-1])]
     least, where = np.inf, None
@@ -126,14 +132,18 @@ def _search(region: Region, x: Array) -> Array | None:
 
 
 def _probes(
-    centre: Array, width: Array, allowed: Callable[[Array], Array], rng: np.random.Generator
+    centre: Array,
+    width: Array,
+    allowed: Callable[[Array], Array],
+    rng: np.random.Generator,
+    halvings: int,
 ) -> Array:
     """Points in many directions, each pulled back to the edge of the parameter space if past it."""
     directions = np.concatenate([np.eye(len(centre)), rng.normal(size=(8, len(centre)))])
     directions = np.concatenate([directions, -directions]) * width
     outer = np.concatenate([centre + distance * directions for distance in DISTANCES])
     inner = np.where(allowed(outer)[:, None], outer, centre)
-    for _ in range(50):
+    for _ in range(halvings):
         middle = (inner + outer) / 2
         fine = allowed(middle)[:, None]
         inner, outer = np.where(fine, middle, inner), np.where(fine, outer, middle)
@@ -141,8 +151,14 @@ def _probes(
 
 
 def _hit_rate(region: Region, theta: Array) -> float:
+    """NaN where rounding or overflow, and not the noise, would decide what the rule selects."""
     x = region.model.draw(theta, 512, np.random.default_rng(0))
-    return region.contains(x).mean() if np.isfinite(x).all() else np.nan
+    size = np.abs(x).max()
+    if region.model.model.support.discrete:
+        is_resolved = size < 1e14
+    else:
+        is_resolved = 1e-100 < size < 1e100 and x.std(axis=0).max() > 1e-12 * size
+    return region.contains(x).mean() if is_resolved else np.nan
 
 
 def _descend_exactly(

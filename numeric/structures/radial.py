@@ -133,8 +133,9 @@ class Radial(Solver):
         for rows, residual, statistic, chosen in self._blocks(frame, x):
             selected[rows], d = chosen, (~chosen).astype(x.dtype)
             if corrected and chosen.any():
-                shrink, free = shrinkage(self.df, self.threshold, interpretation), chosen.nonzero()
-                d[free] = shrink(statistic[free] ** 0.5, effort.dps, tabulate)
+                shrink = shrinkage(self.df, self.threshold, interpretation)
+                free = chosen.nonzero()[0]
+                d[free] = shrink(statistic.take(free) ** 0.5, effort.dps, tabulate)
             residual *= d[:, None]
             np.subtract(x[rows].T, residual.T, out=phi[rows].T)
 

@@ -108,9 +108,9 @@ class Table:
         self.finer: dict[int, Table] = {}
 
     def __call__(self, t: Array) -> Array:
-        position = (t - self.low) / self.width
+        position = (t - self.low) * (1 / self.width)
         cell = position.astype(np.intp)
-        position -= cell
+        position -= np.trunc(position)
         # The cells are in range, and "wrap" skips NumPy's check of that.
         values = self.coefficients[0].take(cell, mode="wrap")
         for row in self.coefficients[1:]:
