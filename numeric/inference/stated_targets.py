@@ -33,7 +33,8 @@ def stated_targets(
         raise DerivationError(
             "infer needs a truth made by Model.gaussian, with a covariance free of the parameters"
         )
-    to_real, to_data = (stack_parts, join_parts) if model.complex else (np.asarray, np.asarray)
+    to_real: Any = stack_parts if model.complex else np.asarray
+    to_data: Any = join_parts if model.complex else np.asarray
     shift: Any = 0.0
     if contrasts is None:
         contrasts, shift, names = _coefficients(candidate, k)

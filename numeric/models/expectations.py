@@ -153,7 +153,7 @@ class Observations:
         self, level: int, draws: slice, cuts: Array | None = None
     ) -> tuple[Array, Array, Array]:
         """Nodes (q, r), their probabilities, and which nodes end a piece that goes on beyond."""
-        as_numbers = to_mpmath if self.is_exact else np.asarray
+        as_numbers: Any = to_mpmath if self.is_exact else np.asarray
         if self.support.points:
             x = self._per_row(self.support.points)[:, draws]
             size, is_open = np.zeros(x.shape), np.zeros(x.shape, dtype=bool)

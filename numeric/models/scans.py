@@ -72,7 +72,7 @@ def grid_axes(numeric: Compiled, is_guided: bool, cost: int) -> tuple[dict[int, 
     slopes, periodic, linear = _structure(model)
     axes, loose, trouble = {}, [], ""
     probes = np.random.default_rng(0).uniform(0.1, 3, (8, len(periods)))
-    for block, place in zip(model.blocks, np.cumsum(numeric.widths) - 1, strict=True):
+    for block, place in zip(model.blocks, (np.cumsum(numeric.widths) - 1).tolist(), strict=True):
         low, high = numeric.limits[place]
         if block in slopes:
             found = [np.abs(part) for part in numeric.per_draw(slopes[block])(probes)]

@@ -76,7 +76,7 @@ class Conditioning:
         spine = self.spine
         if not spine.rule.is_exact:
             return None
-        possible = np.flatnonzero(self.log_p.value > -np.inf)
+        possible = np.flatnonzero(self.log_p.value > -np.inf).tolist()
         if len(possible) != 1 or self.is_exact(possible[0]):
             return None
         model, truth = spine.regions[possible[0]].model, spine.truth

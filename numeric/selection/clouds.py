@@ -234,4 +234,4 @@ def _fit(guide: Cloud, theta: Array) -> tuple[_Proposal, bool]:
     ratio = _log_ratio(model, some.x, theta, guide.base)
     origin = np.linalg.lstsq(some.normals - some.normals.mean(axis=0), ratio - ratio.mean())[0]
     plan = _Proposal(guide.base, centre, axes * spread, origin)
-    return plan, effective < 30 + 2 * size or power < 1
+    return plan, bool(effective < 30 + 2 * size or power < 1)

@@ -213,7 +213,7 @@ class Lasso(Solver):
             estimate,
             method="Newton's method from MSL, with π_k by sampling",
             accuracy=SAMPLED,
-            phi_se=np.sqrt(sum((gap @ self.X.T) ** 2 for gap in gaps)),
+            phi_se=np.asarray(sum((gap @ self.X.T) ** 2 for gap in gaps)) ** 0.5,
             theta_se=by_support(np.linalg.norm(gaps, axis=0)),
         )
 

@@ -122,7 +122,8 @@ def _points(text: str, key: str) -> list[Any]:
             raise InputError(f"COUNT in --values must be a whole number from 1 to {MAX_POINTS:,}")
         if span[4] and min(first, last) <= 0:
             raise InputError("--values on a log scale must be positive")
-        points = (np.geomspace if span[4] else np.linspace)(first, last, int(count))
+        spaced: Any = np.geomspace if span[4] else np.linspace
+        points = spaced(first, last, int(count))
         points = np.unique(points.round()) if key == "n" else points
     if key == "n" and ((points % 1).any() or points.min() < 1 or points.max() > MAX_SIZE):
         raise InputError(f"--values for n must be whole numbers from 1 to {MAX_SIZE:,}")

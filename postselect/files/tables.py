@@ -116,8 +116,8 @@ class Table:
         marks = {form.thousands or " ": "", form.decimal or ".": ".", "−": "-", "i": "j", " ": ""}
         text = "\n".join(cells).translate(str.maketrans(marks))
         values = np.array([*map(complex if "j" in text else float, text.split("\n"))])
-        for i in np.flatnonzero(~np.isfinite(values))[:1]:
-            raise self._bad_cell(grid, int(i), column)
+        for i in np.flatnonzero(~np.isfinite(values))[:1].tolist():
+            raise self._bad_cell(grid, i, column)
         return values
 
     def _bad_cell(self, grid: Grid, row: int, column: int) -> InputError:
