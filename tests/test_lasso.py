@@ -151,7 +151,11 @@ def test_formulas_have_values_among_a_hundred_columns():
     y = problem.X[:, :3] @ [2, 1, -1] + rng.normal(size=40)
     estimate = problem.estimate(y, "psml")
     at = problem.derive("selective")[estimate.selected].at(x=y, theta=estimate.theta, phi=y)
-    assert np.all(np.abs(at.score) < 5 * at.se["score"] + 1e-9)
+    # The estimate is sampled too, and its error moves the score.
+    error = np.hypot(at.se["score"], np.linalg.norm(at.hessian * estimate.theta_se, axis=1))
+    assert np.all(np.abs(at.score) < 4 * error)
+    uncorrected = problem.derive("naive")[estimate.selected].at(x=y, theta=estimate.theta).score
+    assert np.max(np.abs(uncorrected) / error) > 100
     assert np.all(at.se["score"] < 1e-3 * np.sqrt(np.diag(at.B)))
 
 
