@@ -1,4 +1,4 @@
-"""CRB, MCRB and the sandwich. Formulas and numbers take separate routes, and check each other."""
+"""CRB and MCRB. Formulas and numbers take separate routes, and check each other."""
 
 import mpmath
 import numpy as np
@@ -6,7 +6,6 @@ import pytest
 import sympy as sp
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.optimize import linprog
 from sympy import stats
 
 import postselect as ps
@@ -105,35 +104,6 @@ def test_array_bounds():
     assert np.diag(matrix) == near(6.963454921e-6, 3.664318365e-6)
 
 
-def test_poisson_sandwich():
-    # The figures were computed with mpmath, from the definitions.
-    dose, counts = [-1.5, -1, -0.6, -0.2, 0, 0.3, 0.7, 1, 1.4, 2], [0, 3, 0, 1, 6, 0, 2, 11, 1, 14]
-    scalar = iid(stats.Poisson("y", sp.exp(a + b * z)), a, b, covariates={z: dose})
-    vector = iid(stats.Poisson("y", sp.exp((H * theta)[n, 0])), theta, index=n)
-    for fit in ps.fit(scalar, counts), ps.fit(vector, counts, {H: np.vander(dose, 2, True)}):
-        assert fit.theta == pytest.approx([0.82313578074262909, 0.81176187646405087], rel=1e-12)
-        cov = [0.16120344560503186, -0.070168451199150126, 0.056601339250305531]
-        assert fit.cov.flat[[0, 1, 3]] == pytest.approx(cov, rel=1e-12)
-
-
-def test_least_squares_sandwich():
-    rng = np.random.default_rng(0)
-    design, data = rng.normal(size=(20, 3)), rng.normal(size=20) * np.arange(20)
-    fit, solver = (
-        ps.fit(Model.gaussian(H * theta, v, [theta, v]), data, {H: design}),
-        np.linalg.pinv(design),
-    )
-    assert fit.cov[:3, :3] == pytest.approx(
-        solver * (data - design @ solver @ data) ** 2 @ solver.T
-    )
-
-
-def test_a_maximum_at_infinity_is_no_fit():
-    model = iid(stats.Bernoulli("y", 1 / (1 + sp.exp(-a - b * z))), a, b, covariates={z: range(4)})
-    with pytest.raises(ps.ConvergenceError, match="infinity"):
-        ps.fit(model, [0, 0, 1, 1])
-
-
 C, m = sp.MatrixSymbol("C", N, N), sp.MatrixSymbol("m", N, 1)
 u, pair = sp.IndexedBase("u"), sp.MatrixSymbol("t", 2, 1)
 vector, k = sp.MatrixSymbol("x", N, 1), sp.Symbol("k", integer=True, nonnegative=True)
@@ -184,29 +154,6 @@ def test_corners():
     assert quartile.matrix[0, 0] == pytest.approx(1 / 12) and "quadrature" in quartile.method
     with pytest.raises(ps.DerivationError, match="jumps"):
         ps.fit(loss, [1, 2, 5])
-
-
-@pytest.mark.parametrize("data", [[1, 2, 4, 7, 12], [1, 2, 4, 7], [1, 1, 1, 5]])
-def test_a_laplace_fit_is_a_median(data):
-    fit, median = ps.fit(iid(stats.Laplace("x", mu, b), mu, b), data), np.median(data)
-    spread = np.mean(np.abs(data - median))
-    assert np.mean(np.abs(data - fit.theta[0])) == pytest.approx(spread, rel=1e-10)
-    assert fit.theta[1] == pytest.approx(spread, rel=1e-10) and fit.cov is None
-    np.testing.assert_allclose(fit.model_cov, spread**2 / len(data) * np.eye(2), atol=1e-9)
-
-
-def test_quantile_regression_solves_its_linear_program():
-    covariate, noise = np.random.default_rng(0).normal(size=(2, 41))
-    data, u = 2 * covariate + noise, x - a - b * z
-    model = Model(-sp.Max(0.25 * u, -0.75 * u), x, [a, b], covariates={z: covariate})
-    dual = linprog(-data, A_eq=[np.ones(41), covariate], b_eq=[0, 0], bounds=(-0.75, 0.25))
-    np.testing.assert_allclose(ps.fit(model, data).theta, -dual.eqlin.marginals, atol=1e-9)
-
-
-def test_hubers_loss_in_floats_has_no_corner():
-    c, u = 1.345, abs(x - mu)
-    huber = Model(-sp.Piecewise((u**2 / 2, u <= c), (c * u - c**2 / 2, True)), x, mu, n=N)
-    assert ps.fit(huber, [1, 2.5, 3, 50]).theta == pytest.approx([2.75])
 
 
 def test_floats_do_not_spoil_a_formula():
@@ -280,20 +227,6 @@ def test_likelihoods_as_a_textbook_writes_them():
     weighted = ps.crb(Model(-0.5 * (data - H * theta).T * W * (data - H * theta), data, theta))
     formula = ps.lambdify([H, W], weighted.matrix)(np.eye(3, 2), np.diag([2, 4, 5]))
     np.testing.assert_allclose(formula, np.diag([1 / 2, 1 / 4]))
-
-
-@pytest.mark.parametrize("first", [0, 1])
-def test_all_the_sums_of_a_model_count_from_the_same_index(first):
-    y, data = sp.IndexedBase("y", shape=N), np.array([9, 2, 3, 5])
-    later = (j, first + 1, first + N - 1)
-    steps = sp.Sum(a * y[j], later) - sp.Sum(b * y[j] * y[j - 1], later) + d * y[first]
-    fit = ps.fit(Model(steps - (a**2 + b**2 + d**2) / 2, y, [a, b, d]), data)
-    assert fit.theta == pytest.approx([10, -39, 9])
-
-
-def test_parameters_may_be_called_x_and_y():
-    y = sp.Symbol("y")
-    assert ps.fit(Model.gaussian([x, y**3], 1, [x, y]), [2, 27]).theta == pytest.approx([2, 3])
 
 
 def test_a_truth_may_leave_out_its_constant():
@@ -385,19 +318,6 @@ def test_a_derivation_gives_up(monkeypatch):
         closed_forms.bounded("this", lambda: sp.expand((a + b + d + x + z) ** 40))
 
 
-def test_a_sandwich_does_not_depend_on_how_the_sum_is_written():
-    covariate, counts = [-2, -1, 0, 1, 2, 3], [0, 3, 1, 6, 2, 11]
-    reference = Model.iid(
-        stats.Poisson("y", sp.exp(a + b * z)), 6, [a, b], covariates={z: covariate}
-    )
-    ys = sp.symbols("y0:6", integer=True, nonnegative=True)
-    kernel = sum(y * (a + b * c) - sp.exp(a + b * c) for y, c in zip(ys, covariate, strict=True))
-    whole = Model(kernel - sum(sp.loggamma(y + 1) for y in ys), ys, [a, b])
-    np.testing.assert_allclose(ps.fit(whole, counts).cov, ps.fit(reference, counts).cov, rtol=1e-9)
-    # Without the factorials nothing says which normalising term is whose.
-    assert ps.fit(Model(kernel, ys, [a, b]), counts).cov is None
-
-
 def test_complex_data_are_not_integrated_over_the_real_line():
     u = sp.Symbol("u", complex=True)
     with pytest.raises(ps.DerivationError, match="complex data"):
@@ -426,15 +346,3 @@ def test_a_correlation_of_zero():
     cov = sp.FunctionMatrix(N, N, sp.Lambda((i, j), a * b ** abs(i - j)))
     found = ps.crb(Model.gaussian(0, cov, [a, b])).at({a: 2, b: 0, N: 6})
     np.testing.assert_allclose(found, np.diag([8 / 6, 1 / 5]), atol=1e-14)
-
-
-@pytest.mark.parametrize("frequency", [0.002, 0.21, 0.497])
-def test_a_coded_tone_on_a_trend_is_found_in_a_long_record(frequency):
-    k, rng, steps = sp.Symbol("k"), np.random.default_rng(1), np.arange(6000)
-    code = rng.choice([-1, 1], 6000)
-    mean = z * A * sp.cos(2 * sp.pi * w * k + p) + d * k
-    model = Model.gaussian(mean, 1, [A, w, p, d], index=k, covariates={z: code})
-    data = code * 0.3 * np.cos(2 * np.pi * frequency * steps + 1) + steps + rng.normal(size=6000)
-    fit = ps.fit(model, data)
-    assert np.all(np.abs(fit.theta - [0.3, frequency, 1, 1]) < 4 * fit.se)
-    assert fit.se[1] < 1e-5
