@@ -131,7 +131,7 @@ def measure(
 
 
 def _within_limits(method: Callable[..., Any], phi: Any, name: str, seed: int) -> Any:
-    """φ has been checked, so what is refused now is past a size limit; the rest still counts."""
+    """φ has been checked, so a refusal now is usually a size limit; the rest still counts."""
     try:
         return method(phi, name, seed=seed)
     except InputError as error:

@@ -35,7 +35,7 @@ from postselect.symbolic.models.parameters import named_symbols
 class GaussianMoments(Moments):
     """A Gaussian's score is quadratic in the data, so it needs four cumulants of them at most.
 
-    The notation is that of `symbolic.models.information`, whose formulas this evaluates.
+    B is written out, in the notation of `symbolic.models.gaussian_information`.
     """
 
     def __init__(self, assumed: NumericModel, truth: NumericModel, phi: Array) -> None:
