@@ -104,6 +104,13 @@ def as_vector(
     return vector.flatten()
 
 
+def as_given(value: Any, name: str) -> Any:
+    """A checked copy that is float64, unless it holds Fractions or mpmath numbers for `dps`."""
+    rounded = as_array(value, name)
+    given = np.array(value if is_exact(value) else rounded)
+    return given if given.ndim else given.item()
+
+
 def positive_number(value: Any, name: str, *, allow_zero: bool = False) -> float:
     number = as_array(value, name)
     if number.ndim or number < 0 or (number == 0 and not allow_zero):

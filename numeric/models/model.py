@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from postselect.numeric.arrays import Array
+from postselect.numeric.arrays import Array, join_parts
 from postselect.numeric.models.arithmetic import cholesky, floats, real
 from postselect.numeric.models.compiled import Compiled
 from postselect.numeric.models.least_squares import least_squares
@@ -112,7 +112,7 @@ class NumericModel(Compiled):
         if self.model.mean is None:
             return self.sample(theta, np.clip(ndtr(z), 1e-300, 1 - 2**-53))
         if self.model.complex:
-            z = (z[..., : self.size] + 1j * z[..., self.size :]) / np.sqrt(2)
+            z = join_parts(z) / np.sqrt(2)
         mean, cov = self.mean(theta), self.covariance(theta)
         z = z.reshape(*z.shape[:-1], mean.shape[-2], -1)
         if self.model.variance is not None:

@@ -46,6 +46,12 @@ class Values(Report):
 
     shown = (*FIELDS, "method", "accuracy")
 
+    @classmethod
+    def of(cls, found: dict[str, Quantity], route: dict[str, Any]) -> "Values":
+        numbers: Any = {name: found[name].value if name in found else None for name in FIELDS}
+        errors = {name: part.se for name, part in found.items() if part.se is not None}
+        return cls(**numbers, se=errors or None, method=route["method"], accuracy=route["accuracy"])
+
 
 @lru_cache(maxsize=256)
 def _shared(formulas: RegionFormulas) -> RegionFormulas:
@@ -97,12 +103,8 @@ class Derivation:
             data = None if x is None else vector(x, "x", spine.size, allow_complex=is_complex)[None]
             truth = None if phi is None else vector(phi, "phi", spine.dimension)
             found = _evaluate(spine, self.k, self.interpretation, data, point, truth, Effort(dps))
-        errors = {name: part.se for name, part in found.items() if part.se is not None}
-        route = bounds.route(spine, bool(errors), Effort(dps))
-        numbers: Any = {name: found[name].value if name in found else None for name in FIELDS}
-        return Values(
-            **numbers, se=errors or None, method=route["method"], accuracy=route["accuracy"]
-        )
+        sampled = any(len(part.replicas) for part in found.values())
+        return Values.of(found, bounds.route(spine, sampled, Effort(dps)))
 
 
 def _evaluate(

@@ -68,9 +68,7 @@ class OnSupport(Derivation):
             moments = _score_moments(truth, key, point)
             pair = formulas.information(moments, log_z) if len(point) else moments[1:]
             found["A"], found["B"] = (Quantity.gather(list(part)) for part in pair)
-        numbers: Any = {name: found[name].value if name in found else None for name in FIELDS}
-        errors = {name: part.se for name, part in found.items() if part.se is not None}
-        return Values(**numbers, se=errors, **ROUTE)
+        return Values.of(found, ROUTE)
 
     def _signs(self, x: ArrayLike | None) -> Any:
         if isinstance(self._key, Signs) or not self._key.any():

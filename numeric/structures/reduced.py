@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from postselect.numeric.arrays import Array, as_array, is_exact, noise_level
+from postselect.numeric.arrays import Array, as_given, is_exact, noise_level
 from postselect.numeric.models.model import NumericModel
 from postselect.numeric.newton import Jet
 from postselect.numeric.quantities import Lift, check_dense
@@ -139,13 +139,6 @@ class Reduced(Solver):
         twin = copy(self)  # Without the spines; see __getstate__.
         twin.choice = self.reduced.regions[k].k
         return twin
-
-
-def as_given(value: Any, name: str) -> Any:
-    """A checked copy that is float64, unless it holds Fractions or mpmath numbers for `dps`."""
-    rounded = as_array(value, name)
-    given = np.array(value if is_exact(value) else rounded)
-    return given if given.ndim else given.item()
 
 
 def design_matrix(X: Any) -> tuple[Array, Array]:

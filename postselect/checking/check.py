@@ -204,11 +204,8 @@ class Search:
         if outcome.holds or not self.loose or not _is_near(outcome):
             return outcome
         # A computed float may look like a short decimal by chance, and 0.1 is not quite 1/10.
-        if len(self.loose.rounded) > len(statement.rounded) and statement.relation in (
-            "==",
-            "<=",
-            ">=",
-        ):
+        allows_equality = statement.relation in ("==", "<=", ">=")
+        if allows_equality and len(self.loose.rounded) > len(statement.rounded):
             second = compare.compare(_concrete(self.loose, functions), values, digits)
             return second if second.holds else outcome
         return outcome

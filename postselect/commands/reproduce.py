@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from postselect.files.output import json_option, replacing, to_json
+from postselect.files.output import json_option, replacing, save_figure, to_json
 
 
 @click.command()
@@ -25,8 +25,6 @@ from postselect.files.output import json_option, replacing, to_json
 @json_option
 def command(out: Path, seed: int, trials: int, jobs: int | None, as_json: bool) -> None:
     """Draw Figures 2 and 3 of the paper, as PNG, PDF and CSV."""
-    from matplotlib import rc_context
-
     from postselect import paper_figures
 
     out.mkdir(parents=True, exist_ok=True)
@@ -39,9 +37,8 @@ def command(out: Path, seed: int, trials: int, jobs: int | None, as_json: bool) 
             table.to_csv(path, index=False)
         figure = paper_figures.draw(setups[name], table, trials)
         for suffix in ("png", "pdf"):
-            # Journals refuse matplotlib's default Type 3 fonts.
-            with replacing(out / f"{name}.{suffix}") as path, rc_context({"pdf.fonttype": 42}):
-                figure.savefig(path, dpi=300)
+            with replacing(out / f"{name}.{suffix}") as path:
+                save_figure(figure, path, dpi=300)
     draw = {"seed": seed, "trials": trials, "sigma": 1, "H": setups["figure2"].H}
     draw["phi"] = {name: setup.phi for name, setup in setups.items()}
     with replacing(out / "setup.json") as path:

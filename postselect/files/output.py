@@ -30,6 +30,14 @@ def replacing(path: Path) -> Iterator[Path]:
         scratch.unlink(missing_ok=True)
 
 
+def save_figure(figure: Any, path: Path, dpi: int) -> None:
+    from matplotlib import rc_context
+
+    # Journals refuse matplotlib's default Type 3 fonts.
+    with rc_context({"pdf.fonttype": 42}):
+        figure.savefig(path, dpi=dpi)
+
+
 def to_json(value: Any) -> str:
     """Strict JSON for results, arrays and plain containers."""
     from postselect.numeric.report import plain
@@ -95,9 +103,7 @@ def deliver(
             import matplotlib
 
             matplotlib.use("Agg")
-            # Journals refuse matplotlib's default Type 3 fonts.
-            with matplotlib.rc_context({"pdf.fonttype": 42}):
-                figure().savefig(files.enter_context(replacing(plot)), dpi=150)
+            save_figure(figure(), files.enter_context(replacing(plot)), dpi=150)
     form = ".json" if options["as_json"] else ".csv" if options["as_csv"] else None
     click.echo(forms[form]() if form else text() + "\n", nl=False)
     for note in notes if form != ".json" else ():

@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from postselect.numeric.arrays import noise_level, positive_number
+from postselect.numeric.arrays import as_given, noise_level, positive_number
 from postselect.numeric.structures.lasso import Lasso
-from postselect.numeric.structures.reduced import as_given, design_matrix
+from postselect.numeric.structures.reduced import design_matrix
 from postselect.problem import Problem
 from postselect.symbolic.errors import InputError
 

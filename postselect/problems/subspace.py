@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import chdtri
 
-from postselect.numeric.arrays import Array, as_array, noise_level, positive_number
+from postselect.numeric.arrays import Array, as_array, as_given, noise_level, positive_number
 from postselect.numeric.structures.frames import Frame
 from postselect.numeric.structures.radial import Radial
 from postselect.problem import Problem
@@ -63,8 +63,7 @@ def _threshold(threshold: Any, false_alarm: float | None, df: int) -> Any:
     value = positive_number(threshold, "threshold", allow_zero=True)
     if value > MAX_THRESHOLD:
         raise InputError(f"threshold is {value:g}, past the limit of {MAX_THRESHOLD:g}")
-    # A Fraction or an mpmath number keeps its digits, for dps.
-    return threshold if np.asarray(threshold).dtype == object else value
+    return as_given(threshold, "threshold")
 
 
 def _covariance(cov: ArrayLike, size: int, allow_complex: bool) -> Array:

@@ -2,9 +2,8 @@
 
 from typing import Any
 
-from postselect.numeric.arrays import noise_level, positive_number, whole_number
+from postselect.numeric.arrays import as_given, noise_level, positive_number, whole_number
 from postselect.numeric.structures.product import Product
-from postselect.numeric.structures.reduced import as_given
 from postselect.problem import Problem
 from postselect.symbolic.errors import InputError
 
