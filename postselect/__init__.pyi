@@ -4,6 +4,7 @@ from . import special as special
 from .symbolic.errors import ConvergenceError as ConvergenceError
 from .symbolic.errors import DerivationError as DerivationError
 from .symbolic.errors import InputError as InputError
+from .symbolic.errors import LimitError as LimitError
 from .symbolic.errors import PostselectError as PostselectError
 from .symbolic.matrices.structure import complex_matrix as complex_matrix
 from .symbolic.matrices.structure import hermitian as hermitian

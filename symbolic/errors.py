@@ -6,7 +6,11 @@ class PostselectError(Exception):
 
 
 class InputError(PostselectError, ValueError):
-    """An argument is malformed, or past a stated limit."""
+    """An argument is malformed."""
+
+
+class LimitError(InputError):
+    """An argument is well formed, but past a stated limit."""
 
 
 class DerivationError(PostselectError, ValueError):

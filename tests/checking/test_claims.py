@@ -8,7 +8,7 @@ from click.testing import CliRunner
 import postselect as ps
 from postselect.cli import main
 
-EXAMPLE = Path(__file__).parent.parent / "examples" / "my_claims.py"
+EXAMPLE = Path(__file__).parents[2] / "examples" / "my_claims.py"
 HEAD = "import sympy as sp, postselect as ps\nx = sp.Symbol('x')\n"
 x = sp.Symbol("x")
 

@@ -15,7 +15,7 @@ from postselect.cli import main
 from postselect.symbolic.matrices.trees import children, is_matrix, raw, with_children
 from postselect.symbolic.special import LogFunction
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 REFUTED = {
     *("6", "57", "63", "65", "79", "theorem-1", "theorem-2", "remark-6", "before-72", "before-77"),
     *("VII-D-ranking", "VII-D-validity", "VII-D-extremes", "VIII-lowest-bound"),
