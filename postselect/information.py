@@ -1,4 +1,4 @@
-"""Cramér–Rao bounds for a user's own model, right or wrong, and its fit to data."""
+"""Cramér–Rao bounds for a user's own model, right or wrong."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,7 +10,6 @@ import sympy as sp
 
 from postselect.numeric.arrays import Array
 from postselect.numeric.bridge.functions import lambdify, numpy_source
-from postselect.numeric.models import sandwich
 from postselect.numeric.models.arithmetic import (
     floats,
 )
@@ -36,12 +35,12 @@ def crb(model: Model, of: Any = None) -> "InformationBound":
 
     `of` picks some parameters, or functions of them; the others are still unknown.
     """
-    return InformationBound(_estimable(model, "model"), None).of(of)
+    return InformationBound(estimable(model, "model"), None).of(of)
 
 
 def mcrb(assumed: Model, truth: Model, of: Any = None) -> "InformationBound":
     """The misspecified bound A⁻¹BA⁻¹ of (6), for `assumed` fitted to data from `truth`."""
-    _estimable(assumed, "assumed")
+    estimable(assumed, "assumed")
     if not isinstance(truth, Model):
         raise InputError(f"truth must be a ps.Model, not {type(truth).__name__}")
     _require_real_data(truth)
@@ -64,18 +63,8 @@ def mcrb(assumed: Model, truth: Model, of: Any = None) -> "InformationBound":
     return InformationBound(assumed, truth).of(of)
 
 
-def fit(
-    model: Model, data: Any, values: Mapping[Any, Any] | None = None, *, dps: int | None = None
-) -> sandwich.Fit:
-    """The maximum-likelihood estimate from `data`, with its sandwich covariance.
-
-    `values` gives numbers to the model's other symbols; a symbolic size comes from the data.
-    """
-    checked = read_values({} if values is None else values, [_estimable(model, "model")], dps=dps)
-    return sandwich.fit(model, data, checked, dps)
-
-
-def _estimable(model: Any, name: str) -> Model:
+def estimable(model: Any, name: str) -> Model:
+    """`model`, once it is known to have parameters and a regular likelihood."""
     if not isinstance(model, Model):
         raise InputError(f"{name} must be a ps.Model, not {type(model).__name__}")
     if not model.blocks:
