@@ -27,7 +27,6 @@ from .symbolic.selection.interpretations import assumed_pdf as assumed_pdf
 from .numeric.bridge.functions import lambdify as lambdify
 from .numeric.bridge.functions import numpy_source as numpy_source
 from .information import crb as crb
-from .information import fit as fit
 from .information import mcrb as mcrb
 from .checking.check import check as check
 from .checking.claims import Claim as Claim
@@ -39,3 +38,4 @@ from .problems.thresholding import thresholding as thresholding
 from .problems.winner import winner as winner
 from .problems.lasso import lasso as lasso
 from .sweeps import sweep as sweep
+from .fitting import fit as fit
