@@ -1,7 +1,8 @@
 """A time limit on Python code that works in any thread and on any platform.
 
 Signals reach only the main thread, and a child process costs more than most checks. So a watcher
-thread raises an exception in the working thread, as Ctrl-C would.
+thread raises an exception in the working thread, as Ctrl-C would. The limit is on CPU time, so
+that a busy machine gives the same answers as an idle one.
 """
 
 import ctypes
@@ -9,14 +10,16 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 from types import FrameType
 from typing import TypeVar
 
 T = TypeVar("T")
 
 
-def within(seconds: float, work: Callable[[], T], clock: Callable[[], float] = time.monotonic) -> T:
-    """The result of `work()`, or TimeoutError. Limits may be nested."""
+def within(seconds: float, work: Callable[[], T], clock: Callable[[], float] | None = None) -> T:
+    """The result of `work()`, or TimeoutError after `seconds` of CPU time. Limits may be nested."""
+    clock = clock or _cpu_clock()
 
     class Expired(BaseException):
         """Not an Exception, so that no library swallows it, and of this limit alone."""
@@ -50,6 +53,13 @@ def within(seconds: float, work: Callable[[], T], clock: Callable[[], float] = t
     except Expired:
         finished.set()
         raise TimeoutError from None
+
+
+def _cpu_clock() -> Callable[[], float]:
+    """The CPU time of this thread, as any thread can read it; failing that, of the process."""
+    if not hasattr(time, "pthread_getcpuclockid"):
+        return time.process_time
+    return partial(time.clock_gettime, time.pthread_getcpuclockid(threading.get_ident()))
 
 
 def _take_delivery() -> None:

@@ -55,7 +55,7 @@ def check(
         model: A `Model`. The expectations of the two sides under it are compared.
         given: With `model`, an event in the data that the expectations are conditional on.
         tolerance: For numbers computed in floating point; relative to the largest entry.
-        seconds: The time after which the answer is "undecided".
+        seconds: The CPU time after which the answer is "undecided".
     """
     tolerance = positive_number(tolerance, "tolerance", allow_zero=True)
     seconds, seed = positive_number(seconds, "seconds"), whole_number(seed, "seed", least=0)

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from sympy import Abs, Integral, Rational, Sum, Trace, cos, exp, log, oo, pi, sin, sqrt
 
 import postselect as ps
+from postselect.symbolic.deadline import within
 
 x, y, t = sp.symbols("x y t")
 a, b, sigma = sp.symbols("a b sigma", positive=True)
@@ -269,11 +270,11 @@ def test_the_time_limit_holds_in_any_thread_and_leaves_nothing_behind():
     slow = Integral(exp(sin(sp.prod(u))), *((each, 0, 1) for each in u))
     found, threads = [], threading.active_count()
     worker = threading.Thread(target=lambda: found.append(ps.check(slow, 1, seconds=0.3)))
-    start = time.monotonic()
+    start = time.process_time()
     worker.start()
-    worker.join(20)
+    worker.join(120)
     found.append(ps.check(slow, 1, seconds=0.3))
-    assert time.monotonic() - start < 10
+    assert time.process_time() - start < 10
     assert [result.verdict for result in found] == ["undecided"] * 2
     assert "0.3 seconds" in found[0].reason
     assert threading.active_count() == threads and mpmath.mp.dps == 15
@@ -290,6 +291,10 @@ def test_the_time_limit_holds_in_any_thread_and_leaves_nothing_behind():
 )
 def test_what_quadrature_or_summation_could_miss_is_not_refuted(lhs, rhs):
     assert ps.check(lhs, rhs).verdict != "refuted"
+
+
+def test_time_spent_waiting_does_not_count():
+    assert within(0.05, lambda: time.sleep(0.3) or "done") == "done"
 
 
 def test_towers_do_not_hang():
