@@ -9,8 +9,8 @@ from postselect.symbolic.errors import InputError
 from postselect.symbolic.matrices.trees import as_expression, remembered
 
 
-class Declared(sp.MatrixSymbol):
-    """A matrix symbol that knows whether it is real, Hermitian and positive definite."""
+class Structured(sp.MatrixExpr):
+    """A matrix that knows whether it is real, Hermitian and positive definite."""
 
     real_valued = True
     self_adjoint = False
@@ -33,6 +33,10 @@ class Declared(sp.MatrixSymbol):
         if self.real_valued:
             return self
         return sp.Transpose(self) if self.self_adjoint else sp.Adjoint(sp.Transpose(self))
+
+
+class Declared(Structured, sp.MatrixSymbol):
+    """A matrix symbol with declared structure."""
 
 
 class RealMatrix(Declared):
@@ -88,7 +92,7 @@ def _size(value: Any, name: str) -> Any:
     return size
 
 
-def _declare(kind: type, name: str, n: Any, m: Any, *rest: Any) -> Any:
+def declare(kind: type, name: str, n: Any, m: Any, *rest: Any) -> Any:
     if not isinstance(name, str):
         raise InputError(f"name must be text, not {name!r}")
     return kind(Str(name), _size(n, "n"), _size(m, "m"), *rest)
@@ -96,27 +100,27 @@ def _declare(kind: type, name: str, n: Any, m: Any, *rest: Any) -> Any:
 
 def real_matrix(name: str, n: Any, m: Any = 1) -> Any:
     """A real n × m matrix: conjugation leaves it alone."""
-    return _declare(RealMatrix, name, n, m)
+    return declare(RealMatrix, name, n, m)
 
 
 def complex_matrix(name: str, n: Any, m: Any = 1) -> Any:
     """A complex n × m matrix: derivatives with respect to it are Wirtinger derivatives."""
-    return _declare(ComplexMatrix, name, n, m)
+    return declare(ComplexMatrix, name, n, m)
 
 
 def symmetric(name: str, n: Any) -> Any:
     """A real symmetric n × n matrix."""
-    return _declare(Symmetric, name, n, n)
+    return declare(Symmetric, name, n, n)
 
 
 def hermitian(name: str, n: Any) -> Any:
     """A complex n × n matrix that equals its conjugate transpose."""
-    return _declare(Hermitian, name, n, n)
+    return declare(Hermitian, name, n, n)
 
 
 def positive_definite(name: str, n: Any, complex: bool = False) -> Any:
     """A symmetric positive definite matrix, or with `complex` a Hermitian one."""
-    return _declare(ComplexPositiveDefinite if complex else PositiveDefinite, name, n, n)
+    return declare(ComplexPositiveDefinite if complex else PositiveDefinite, name, n, n)
 
 
 def projector(
@@ -137,17 +141,17 @@ def projector(
         complex = complex or is_complex(annihilates)
     killed = [] if annihilates is None else [annihilates]
     kind = ComplexProjector if complex else Projector
-    return _declare(kind, name, n, n, sp.Tuple(*ranks), sp.Tuple(*killed))
+    return declare(kind, name, n, n, sp.Tuple(*ranks), sp.Tuple(*killed))
 
 
 def is_real(matrix: Any) -> bool:
     """Whether this symbol is declared real. A plain MatrixSymbol is neither real nor complex."""
-    return isinstance(matrix, Declared) and matrix.real_valued
+    return isinstance(matrix, Structured) and matrix.real_valued
 
 
 def is_hermitian(matrix: Any) -> bool:
     """Whether this symbol is declared Hermitian, as a real symmetric one is."""
-    return isinstance(matrix, Declared) and matrix.self_adjoint
+    return isinstance(matrix, Structured) and matrix.self_adjoint
 
 
 def is_symmetric(matrix: Any) -> bool:
@@ -157,7 +161,7 @@ def is_symmetric(matrix: Any) -> bool:
 
 def is_positive_definite(matrix: Any) -> bool:
     """Whether this symbol is declared positive definite."""
-    return isinstance(matrix, Declared) and matrix.definite
+    return isinstance(matrix, Structured) and matrix.definite
 
 
 def is_projector(matrix: Any) -> bool:
