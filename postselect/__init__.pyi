@@ -39,3 +39,8 @@ from .problems.winner import winner as winner
 from .problems.lasso import lasso as lasso
 from .sweeps import sweep as sweep
 from .fitting import fit as fit
+from .symbolic.matrices.operators import vec as vec
+from .symbolic.matrices.operators import pinv as pinv
+from .symbolic.matrices.operators import expm as expm
+from .symbolic.matrices.operators import khatri_rao as khatri_rao
+from .symbolic.matrices.operators import matrix_function as matrix_function
