@@ -1,7 +1,7 @@
 """Checked input, in either arithmetic: float64 arrays, or object arrays of mpmath numbers."""
 
+import datetime
 import operator
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from fractions import Fraction
@@ -11,25 +11,30 @@ import mpmath
 import numpy as np
 from numpy.typing import NDArray
 
-from postselect.symbolic.errors import InputError
+from postselect.numeric.precision import own_precision
+from postselect.symbolic.errors import InputError, LimitError
 
 Array = NDArray[Any]
 
 GUARD_DIGITS = 15
 MAX_DIGITS = 2000
 
-# mpmath keeps one precision per process, so threads take turns.
-_precision_lock = threading.RLock()
+_TIMES = "it holds dates or durations; divide by a unit, as in (t - t[0]) / np.timedelta64(1, 's')"
+_NOT_NUMBERS = {
+    type(None): "it holds None",
+    **dict.fromkeys((str, bytes), "it holds text"),
+    **dict.fromkeys((np.datetime64, np.timedelta64, datetime.date, datetime.timedelta), _TIMES),
+}
 
 
 @contextmanager
 def working_digits(dps: int | None) -> Iterator[None]:
-    """Compute with `dps` digits and some to spare, then restore the caller's precision."""
+    """Compute with `dps` digits and some to spare, whatever other threads do meanwhile."""
     if dps is None:
         yield
         return
     dps = whole_number(dps, "dps", most=MAX_DIGITS)
-    with _precision_lock, mpmath.workdps(dps + GUARD_DIGITS):
+    with own_precision(dps + GUARD_DIGITS):
         yield
 
 
@@ -70,20 +75,32 @@ def join_parts(values: Array) -> Array:
     return values[..., :half] + 1j * values[..., half:]
 
 
+def is_masked(value: Any) -> bool:
+    """Whether any entry is masked. NumPy drops the masks of arrays inside a list."""
+    if isinstance(value, list | tuple):
+        nested = any(issubclass(k, list | tuple | np.ndarray) for k in set(map(type, value)))
+        return nested and any(map(is_masked, value))
+    return bool(np.ma.is_masked(value))
+
+
 def as_array(value: Any, name: str, *, exact: bool = False, allow_complex: bool = False) -> Array:
     """`value` as finite numbers; with `exact`, as mpmath numbers at the working precision."""
-    if np.ma.is_masked(value):
+    if is_masked(value):
         raise InputError(f"{name} has masked entries; remove or fill them")
     try:
         array = np.asarray(value)
         if array.dtype.kind in "US":
             raise TypeError("it holds text")
+        if array.dtype.kind in "mM":
+            raise TypeError(_TIMES)
         if array.dtype.kind not in "biufc":
-            if any(entry is None for entry in array.flat):
-                raise TypeError("it holds None")
-            array = array.astype(object).astype(complex)
+            for kind in set(map(type, array.flat)):
+                if issubclass(kind, tuple(_NOT_NUMBERS)):
+                    raise TypeError(next(v for k, v in _NOT_NUMBERS.items() if issubclass(kind, k)))
+            with own_precision(GUARD_DIGITS):  # SymPy's numbers evaluate in mpmath.
+                array = array.astype(object).astype(complex)
             array = array if array.imag.any() else array.real
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, OverflowError) as error:
         raise InputError(f"{name} must be a rectangular array of numbers ({error})") from error
     if array.dtype.kind == "c" and not allow_complex:
         raise InputError(f"{name} is complex; give real numbers")
@@ -122,7 +139,7 @@ def positive_number(value: Any, name: str, *, allow_zero: bool = False) -> float
 def noise_level(sigma: Any) -> float:
     value = positive_number(sigma, "sigma")
     if not 1e-100 <= value <= 1e100:
-        raise InputError(f"sigma must lie between 1e-100 and 1e100, not {value:g}; change units")
+        raise LimitError(f"sigma must lie between 1e-100 and 1e100, not {value:g}; change units")
     return value
 
 
@@ -136,5 +153,5 @@ def whole_number(value: Any, name: str, *, least: int = 1, most: int | None = No
     if number < least:
         raise InputError(f"{name} must be at least {least}, not {number}")
     if most is not None and number > most:
-        raise InputError(f"{name} is {number:,}, past the limit of {most:,}")
+        raise LimitError(f"{name} is {number:,}, past the limit of {most:,}")
     return number

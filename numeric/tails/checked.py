@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from postselect.numeric.arrays import Array, as_array, working_digits
+from postselect.numeric.arrays import Array, as_array, is_masked, working_digits
 from postselect.numeric.tails import special
-from postselect.symbolic.errors import InputError
+from postselect.symbolic.errors import InputError, LimitError
 
 LARGEST = 1e300
 LEAST_DF = 1e-100
@@ -69,7 +69,8 @@ def _require(holds: Any, message: str) -> None:
 
 def _within(value: Any, name: str, largest: float, dps: int | None) -> Array:
     array = as_array(value, name, exact=dps is not None)
-    _require(abs(array) <= largest, f"{name} is past the limit of {largest:g} in size; rescale it")
+    if np.any(abs(array) > largest):
+        raise LimitError(f"{name} is past the limit of {largest:g} in size; rescale it")
     return array
 
 
@@ -80,7 +81,7 @@ def _points(value: Any, name: str, largest: float, dps: int | None) -> Array:
     except InputError:
         array = np.asarray(value, dtype=object)
         infinite = (array == np.inf) | (array == -np.inf)
-        if np.ma.is_masked(value) or not np.any(infinite):
+        if is_masked(value) or not np.any(infinite):
             raise
     points = _within(np.where(infinite, 0, array), name, largest, dps)
     return np.where(infinite, np.where(array == np.inf, np.inf, -np.inf), points)
