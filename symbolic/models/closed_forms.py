@@ -1,7 +1,6 @@
 """The algebra that turns moments into bounds: sums, inverses and roots, all with bounded effort."""
 
 import operator
-import time
 from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any
@@ -31,7 +30,7 @@ _WHOLE = (sp.Sum, sp.Trace, sp.Determinant, MatrixElement, sp.Indexed, sp.Piecew
 def bounded(what: str, work: Callable[[], Any]) -> Any:
     """The result of `work()`, or DerivationError after MOST_SECONDS; SymPy never gives up."""
     try:
-        return within(MOST_SECONDS, work, time.process_time)
+        return within(MOST_SECONDS, work)
     except TimeoutError:
         raise DerivationError(f"{what} is too large to write out") from None
 

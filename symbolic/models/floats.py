@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import mpmath
 import sympy as sp
 
 from postselect.symbolic.matrices.trees import holds, mapped
@@ -30,6 +31,16 @@ def exact_density(log_pdf: Any, params: Sequence[Any]) -> Any:
         return without_floats(term, term.has(*params))
 
     return mapped(exact, log_pdf) if log_pdf.is_Add else exact(log_pdf)
+
+
+def short_fraction(number: sp.Float) -> sp.Rational | None:
+    """The simple fraction, or the decimal of up to 12 digits, that rounds to this float."""
+    spare = max(0, mpmath.libmp.prec_to_dps(number._prec) - 15)
+    decimal = sp.Rational(mpmath.libmp.to_str(number._mpf_, 12 + spare))
+    for guess in decimal, sp.Rational(number).limit_denominator(_SHORT):
+        if sp.Float(guess, precision=number._prec)._mpf_ == number._mpf_:
+            return guess
+    return None
 
 
 def _fraction(number: sp.Float, long: bool) -> Any:

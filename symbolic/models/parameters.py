@@ -48,7 +48,7 @@ def real_parts(whole: Any, by_entry: bool = False) -> tuple[Any, list[Part]]:
         parts.extend(Part(block, whole, place, bool(k)) for k, block in enumerate(made))
         return made[0] + sp.I * made[1] if two else made[0]
 
-    if whole.is_Symbol or (whole.cols == 1 and not by_entry):
+    if whole.is_Symbol or (whole.cols == 1 and not (by_entry or is_hermitian(whole))):
         return real((), True) if is_complex(whole) else whole, parts
     if not all(sp.S(size).is_Integer for size in whole.shape):
         raise InputError(f"the parameter {whole} needs a numeric size; only columns may go without")
