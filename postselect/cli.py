@@ -1,5 +1,7 @@
 """The `postselect` command: finds the subcommands, and turns errors into one line."""
 
+import io
+import sys
 from importlib import import_module
 from typing import Any
 
@@ -11,6 +13,13 @@ COMMANDS = ["reproduce", "derive", "verify", "bounds", "estimate", "lepski"]
 
 
 class Commands(click.Group):
+    def main(self, *args: Any, **settings: Any) -> Any:
+        # Windows gives redirected output a code page that has no σ, and JSON must be UTF-8.
+        for stream in (sys.stdout, sys.stderr):
+            if isinstance(stream, io.TextIOWrapper):
+                stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+        return super().main(*args, **settings)
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return COMMANDS
 

@@ -1,5 +1,6 @@
 """One call that varies a setting and collects risks, biases, probabilities and bounds."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,6 +15,8 @@ from postselect.numeric.report import Report
 from postselect.problem import Problem
 from postselect.symbolic.errors import InputError
 from postselect.symbolic.selection.interpretations import ESTIMATORS, choose
+
+SHOWN_CANDIDATES = 8
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -37,6 +40,13 @@ class Sweep(Report):
         import pandas as pd
 
         return pd.DataFrame(self.rows)
+
+    @cached_property
+    def minor(self) -> frozenset[str]:
+        """The probability columns that printing leaves out: all but the likeliest candidates'."""
+        columns = [own for own in self.table.columns[1:] if re.fullmatch(r"p_\d+", own)]
+        rest = self.table[columns].max().sort_values(ascending=False, kind="stable").index
+        return frozenset(own + end for own in rest[SHOWN_CANDIDATES:] for end in ("", "_se"))
 
     @cached_property
     def figure(self) -> Any:

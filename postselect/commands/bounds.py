@@ -14,7 +14,7 @@ from postselect.commands.problem_options import (
     problem_options,
     refuse_foreign,
 )
-from postselect.files.options import file_options, output_options
+from postselect.files.options import column_options, file_options, output_options
 from postselect.files.output import deliver, table_text
 from postselect.symbolic.errors import InputError
 
@@ -36,6 +36,7 @@ BLOCK_COLUMNS = 5
 @click.option("--trials", type=click.IntRange(0), default=0, help="Also simulate each point.")
 @click.option("--seed", type=click.IntRange(0), default=0, help="For whatever is sampled.")
 @click.option("--jobs", type=int, help="How many processes share a sweep.")
+@column_options
 @file_options
 @output_options
 def command(name: str, sweep: str | None, values: str | None, **options: Any) -> None:
@@ -80,8 +81,11 @@ def command(name: str, sweep: str | None, values: str | None, **options: Any) ->
     notes = [*sources.notes, *result.notes]
     found = [dict(zip(columns, row, strict=True)) for row in rows[1:]]
     record = {"problem": name, **({"rows": found} if sweep else found[0]), "notes": notes}
+    shown = [[row[i] for i, own in enumerate(columns) if own not in result.minor] for row in rows]
+    if result.minor and not (options["as_json"] or options["as_csv"]):
+        notes = [*notes, "only the likeliest candidates are shown; --csv or --json gives them all"]
     deliver(
-        lambda: _blocks(rows) if sweep else table_text(list(zip(*rows, strict=True))),
+        lambda: _blocks(shown) if sweep else table_text(list(zip(*shown, strict=True))),
         rows,
         lambda: record,
         lambda: result.figure,
@@ -142,7 +146,7 @@ def _builder(name: str, sources: Any, longest: int | None) -> Any:
         raise InputError(
             "give the true mean as --phi" + " or --coefficients" * ("design" in TAKES[name])
         )
-    read = sources.table(options["design"]).matrix() if options["design"] else None
+    read = sources.design()
     cov = sources.square(options["cov"])
     if phi is not None and len(phi) > 1:
         size = len(phi)

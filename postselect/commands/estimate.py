@@ -13,7 +13,7 @@ from postselect.commands.problem_options import (
     problem_options,
     refuse_foreign,
 )
-from postselect.files.options import file_options, output_options
+from postselect.files.options import column_options, file_options, output_options
 from postselect.files.output import deliver, printable, table_text
 from postselect.symbolic.errors import InputError
 
@@ -27,13 +27,14 @@ from postselect.symbolic.errors import InputError
 @click.option("--estimator", type=ESTIMATOR, multiple=True, help="Add this estimator's column.")
 @click.option("--contrasts", metavar="SOURCE", help="Other targets: rows of weights on the mean.")
 @click.option("--bias-bounds", metavar="SOURCE", help="Lepski: bounds B_j, to widen for θ.")
+@column_options
 @file_options
 @output_options
 def command(name: str, file: str, **options: Any) -> None:
     """Select a model from data, and give intervals that allow for the selection.
 
     PROBLEM is subspace_detection, order_selection, thresholding, winner, lasso or lepski. FILE is
-    CSV, TSV, spaced text, .npy or .mat; write FILE:COLUMN or FILE.mat:VARIABLE for the
+    CSV, TSV, spaced text, .xlsx, .npy or .mat; write FILE:COLUMN or FILE.mat:VARIABLE for the
     observations. The design is FILE's other columns unless --design names some. A SOURCE is columns
     of FILE (A,B), or OTHER_FILE[:COLUMNS].
 
@@ -48,9 +49,9 @@ def command(name: str, file: str, **options: Any) -> None:
 
     refuse_foreign(name, options)
     sources = Sources(options, f"{file}:{options['column']}" if options["column"] else file)
-    x, labels = sources.data("estimate" if name == "lepski" else "")
-    labels = labels or [f"row {i + 1}" for i in range(len(x))]
-    X, columns = _design(name, len(x), sources) if "design" in TAKES[name] else (None, [])
+    data = sources.observations("estimate" if name == "lepski" else "", "design" in TAKES[name])
+    x, labels = data.values, data.labels or [f"row {i + 1}" for i in data.rows.tolist()]
+    X, columns = _design(name, data, sources) if "design" in TAKES[name] else (None, [])
     settings = sources.settings(name, x)
     if name != "lepski" or options["estimate_sigma"]:
         settings["sigma"] = _sigma(name, x, X, sources)
@@ -114,21 +115,12 @@ def _figure(result: Any, caveat: str) -> Any:
     return figure
 
 
-def _design(name: str, size: int, sources: Any) -> tuple[Any, list[str]]:
-    source, main, read = sources.options["design"], sources.main, None
-    if source:
-        table = sources.table(source)
-        same = table.path.samefile(main.path) and table.variable == main.variable
-        if same and set(table.chosen or table.others([])) & set(main.chosen or ()):
-            raise InputError("--design includes the observations; name the other columns")
-        read = table.matrix()
-    elif main.chosen and len(main.chosen) == 1:
-        # Row names are no variable for a polynomial, which then runs over the row number.
-        taken = main.chosen + (main.words if sources.options["degree"] is not None else [])
-        read = main.matrix(main.others(taken)) if main.spare(taken) else None
-    X, names = design_matrix(name, size, read, sources.options)
+def _design(name: str, data: Any, sources: Any) -> tuple[Any, list[str]]:
+    read = data.design
     if read is None and sources.options["degree"] is not None:
+        read = data.rows[:, None], ["row"]
         sources.notes.append("the polynomial is in the row number, as if rows were evenly spaced")
+    X, names = design_matrix(name, len(data.values), read, sources.options)
     if not names:
         sources.notes.append("there is no design, so this is the energy detector")
     return X, names

@@ -31,7 +31,7 @@ def command(file: str, constant: float, **options: Any) -> None:
     from postselect.files.sources import Sources
 
     read = Sources(options, file)
-    estimates, labels = read.data("estimate")
+    estimates, labels, _, _ = read.observations("estimate")
     deviations = read.vector(options["sd"], "sd")
     bias_bounds = read.vector(options["bias_bounds"], "bias_bound")
     s = read.lepski_thresholds(deviations)

@@ -32,6 +32,21 @@ file_options = stacked(
     click.option("--skip-empty-rows", is_flag=True, help="Allow gaps in a one-column file."),
 )
 
+drop_option = click.option(
+    "--drop-incomplete", is_flag=True, help="Drop the rows with a missing value, and count them."
+)
+# These reach `postselect.files.sources.Sources`.
+column_options = stacked(
+    click.option("--exclude", metavar="COLUMNS", multiple=True, help="Leave these columns out."),
+    click.option(
+        "--categorical",
+        metavar="COLUMNS",
+        multiple=True,
+        help="Turn these columns of categories, or of TRUE and FALSE, into indicators.",
+    ),
+    drop_option,
+)
+
 
 def _new_file(flag: str, purpose: str, *suffixes: str) -> Callable[[Any], Any]:
     """An option whose name is checked at once, and not after a long computation."""

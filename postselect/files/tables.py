@@ -1,22 +1,29 @@
-"""Numbers from users' files: delimited text, .npy, .npz and MATLAB .mat."""
+"""Columns of users' files as numbers: delimited text, .xlsx, .npy, .npz and MATLAB .mat."""
 
 import re
 from collections import Counter
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from postselect.files.text_tables import NUMERIC, SAMPLE, SPOILT, Grid, TextFormat, read_grid
+from postselect.files.binary import read_array
+from postselect.files.cells import Cells, Sheet, TextFormat, split_text, split_workbook
+from postselect.files.layout import MISSING, NUMERIC, SPOILT, Grid, Rows, find_table
 from postselect.numeric.arrays import Array
 from postselect.symbolic.errors import InputError
 
-BINARY = (".npy", ".npz", ".mat")
-INDEX_NAMES = ("index", "id", "row", "#", "no", "no.")
-DATE = re.compile(r"\d{4}-(\d\d|Q\d)|\d+/\d+/\d+|\d+:\d\d")
-SUMMARY = re.compile(r"(grand )?totals?:?|sum|mean|average", re.I)
+INDEX_NAME = re.compile(r"index|id|row|#|no\.?", re.I)
+SAVED_INDEX = re.compile(r"Unnamed: 0(\.\d+)*|\.\.\.\d+|level_0|rownames")
+"""What pandas, readr and R call an unnamed first column when they save it again."""
+DATE = re.compile(
+    r"\d{4}-(\d\d|Q\d)|\d+([-/])\w+\2\d+|\d+\.\d\d?\.\d+|\d+:\d\d|\d+ [A-Za-z]{3,},? \d+"
+)
+SHAPE = str.maketrans("012345678", "9" * 9)
 
 
 @dataclass(frozen=True)
@@ -26,20 +33,43 @@ class Table:
     path: Path
     names: list[str]
     """From the header, or "1", "2", ... without one."""
-    chosen: list[int] | None
-    """The columns named after the colon."""
-    labels: list[str] | None
-    """Row names, from a first column that has no heading, or else the first column of words."""
-    words: list[int]
-    """The columns that hold words or dates, and no numbers."""
-    notes: list[str]
-    """What was set aside in reading, to be shown to the user."""
-    content: Grid | Array
+    cells: Cells | Array
+    """Text, or a binary file's numbers."""
+    lines: Rows
+    """Each row's line in the file."""
+    rows: Rows
+    """Each row's place among the data, from 0, which dropping other rows does not change."""
     form: TextFormat
     """The options, with the decimal mark that the file shows."""
+    notes: Sequence[str] = ()
+    """What was set aside in reading, to be shown to the user."""
+    headed: bool = False
     unnamed: bool = False
     """Whether the first column has no heading, and so holds row names."""
     variable: str = ""
+    """The variable or the sheet."""
+    chosen: list[int] | None = None
+    """The columns named after the colon."""
+    across: list[str] | None = None
+    """The headings of a row that was turned into a column."""
+
+    @cached_property
+    def words(self) -> list[int]:
+        """The columns that hold words or dates, and no numbers."""
+        columns = self.cells.T if self.cells.dtype == object else []
+        return [i for i, cells in enumerate(columns) if _holds_words(cells)]
+
+    @property
+    def labels(self) -> list[str] | None:
+        """Row names, from a first column that has no heading, or else the first column of words."""
+        if self.across:
+            return [self.across[row] for row in self.rows]
+        for i in [0] if self.unnamed else (i for i in self.words if all(self.cells[:, i])):
+            counts = Counter(labels := self.cells[:, i].tolist())
+            # A name that several rows share would not say which of them was selected.
+            named = zip(labels, self.rows.tolist(), strict=True)
+            return [own if counts[own] == 1 else f"{own} (row {row + 1})" for own, row in named]
+        return None
 
     def find(self, wanted: str) -> list[int]:
         """The columns in a comma-separated list of names, or of numbers counted from 1."""
@@ -59,33 +89,37 @@ class Table:
             found += matches
         return found
 
+    def take(self, keep: NDArray[np.bool_]) -> "Table":
+        return replace(self, cells=self.cells[keep], lines=self.lines[keep], rows=self.rows[keep])
+
+    def transposed(self, columns: list[int]) -> "Table":
+        """The only row as one column, whose rows are named by the headings."""
+        name, rows = self.variable or "1", np.arange(len(columns))
+        cells = self.cells[:, columns].T
+        lines = self.lines.repeat(len(rows)) if cells.dtype == object else rows + 1
+        across = [self.names[i] for i in columns] if self.headed else None
+        return Table(self.path, [name], cells, lines, rows, self.form, across=across)
+
     def matrix(self, columns: list[int] | None = None) -> tuple[Array, list[str]]:
         """(rows × columns) numbers and the names: of `columns`, the chosen ones, or all."""
         columns = columns or self.chosen or self.others([])
-        names = [self.names[i] for i in columns]
-        if isinstance(self.content, Grid):
-            return np.column_stack([self._numbers(self.content, i) for i in columns]), names
-        values = self.content[:, columns]
-        for row, column in np.argwhere(~np.isfinite(values))[:1]:
-            raise InputError(
-                f"{self.path}: row {row + 1}, column {names[column]} is {values[row, column]}; "
-                "give finite numbers"
-            )
-        return values, names
+        return np.array([*map(self.numbers, columns)]).T, [self.names[i] for i in columns]
 
-    def vector(self) -> tuple[Array, list[str] | None]:
-        """The one chosen column, or the file's only column or row, and its entries' names."""
-        columns = self.chosen or self.others(self.words if self.names[len(self.words) :] else [])
-        grid = self.content if isinstance(self.content, Grid) else None
-        if len(columns) == 1:
-            return self.matrix(columns)[0][:, 0], self.labels and _distinct(self.labels)
-        if len(grid.rows if grid else self.content) != 1:
+    def vector_columns(self, excluded: Sequence[int] = ()) -> list[int]:
+        """The one chosen column, or the file's only column, or the columns of its only row."""
+        words = self.words if not self.chosen and self.names[len(self.words) :] else []
+        columns = self.chosen or self.others([*words, *excluded])
+        if len(columns) > 1 and len(self.cells) > 1:
             raise InputError(
-                f"{self.path} has several columns; name one, as in {self.path}:NAME, "
+                f"{self.path} has several columns; name one, as in {self._source()}:NAME, "
                 f"from: {self._listing()}"
             )
-        values, names = self.matrix(columns)
-        return values[0], names if grid and grid.names else None
+        return columns
+
+    def vector(self) -> tuple[Array, list[str] | None]:
+        """The values in `vector_columns`, and their names."""
+        values, names = self.matrix(self.vector_columns())
+        return values.ravel(), self.labels if len(names) == 1 else names if self.headed else None
 
     def spare(self, taken: list[int]) -> list[int]:
         """The columns besides those `taken` and the unnamed one that holds row names."""
@@ -96,68 +130,106 @@ class Table:
         columns = self.spare(taken)
         if not columns:
             raise InputError(f"{self.path} has too few columns: {self._listing()}")
-        if columns[0] == 0 and self.names[1:] and self.names[0].lower() in INDEX_NAMES:
+        for i in filter(self._numbers_the_rows, columns if self.names[1:] else []):
             raise InputError(
-                f"{self.path}: column {self.names[0]!r} looks like row numbers; name the "
-                f"columns to use (FILE:A, or --design A,B) from: {self._listing()}"
+                f"{self.path}: column {self.names[i]!r} looks like row numbers; --exclude it, or "
+                f"name the columns to use (FILE:A, or --design A,B) from: {self._listing()}"
             )
         return columns
+
+    def _numbers_the_rows(self, column: int) -> bool:
+        name, cells = self.names[column], self.cells[:, column]
+        if SAVED_INDEX.fullmatch(name) or (column == 0 and INDEX_NAME.fullmatch(name)):
+            return True
+        # R calls its row names X, and then X.1. Users' own variables are called X too.
+        from_r = re.fullmatch(r"X(\.\d+)?", name) and len(self.names) > 2
+        if not (from_r or INDEX_NAME.fullmatch(name)) or not all(map(str.isdecimal, cells)):
+            return False
+        counting = (cells.astype(float) == self.rows + 1).all()
+        leading = self.unnamed and all(own[0] == "X" for own in self.names[1:column])
+        return bool(counting or ((leading or not from_r) and len(set(cells)) == len(cells)))
+
+    def missing(self, column: int) -> NDArray[np.bool_]:
+        cells = self.cells[:, column]
+        if cells.dtype != object:
+            return np.isnan(cells)
+        shapes = "\0".join(cells).translate(SHAPE).split("\0")
+        marks = {shape for shape in set(shapes) if MISSING.fullmatch(shape)}
+        return np.array(
+            [shape in marks for shape in shapes] if marks else np.zeros(len(cells), bool)
+        )
+
+    def numbers(self, column: int) -> Array:
+        values, form = self.cells[:, column], self.form
+        if values.dtype == object:
+            text, number = "\0".join(values), form.number()
+            # Cells that differ only in their digits pass or fail together, save for 0,123.
+            shapes = values if form.thousands else set(text.translate(SHAPE).split("\0"))
+            if not all(map(number.fullmatch, shapes)):
+                raise self.bad_cell([*map(number.fullmatch, values)].index(None), column)
+            marks = {form.thousands or " ": None, form.decimal or ".": ".", " ": None}
+            text = text.translate(str.maketrans(marks | {"−": "-", "i": "j"}))
+            values = np.array([*map(complex if "j" in text else float, text.split("\0"))])
+        for row in np.flatnonzero(~np.isfinite(values)):
+            raise self.bad_cell(row, column)
+        return values
+
+    def bad_cell(self, row: int, column: int, remedy: str = "mend the cell") -> InputError:
+        line, cell, name = self.lines[row], self.cells[row, column], self.names[column]
+        if not isinstance(cell, str):
+            return InputError(f"{self.path}: row {line}, column {name} is {cell}; {remedy}")
+        if re.fullmatch(r"[-+−]?\d+([.,'’\s]\d+)+([eE][-+]?\d+)?", cell):
+            remedy = "check --decimal, --thousands and --delimiter"
+        elif re.fullmatch(r"[-+−(]*([$€£¥] ?[-\d.,]+|[\d.,]+ ?[%$€£¥])\)?", cell):
+            remedy = "save the column as plain numbers, with no currency or per cent sign"
+        elif not cell and not self.names[1:] and len(set(self.lines)) > 1:
+            remedy += ", or skip such lines with --skip-empty-rows"
+        elif row == 0 and not self.headed:
+            remedy += "; if the line is a header pass --header, and if a title --skip-rows"
+        elif [*self.cells[row]] == self.names:
+            remedy = "the header is repeated here, so remove the line"
+        elif column in self.words:
+            remedy = "the column holds no numbers, so name another"
+        fault = f"holds {cell[:40]!r}, which is not a finite number" if cell else "is empty"
+        place = f"line {line} (data row {self.rows[row] + 1}), column {name!r}"
+        return InputError(f"{self.path}: {place} {fault}; {remedy}")
+
+    def _source(self) -> str:
+        return f"{self.path}:{self.variable}" if self.variable else str(self.path)
 
     def _listing(self) -> str:
         return ", ".join(map(repr, self.names[:20])) + (", ..." if self.names[20:] else "")
 
-    def _numbers(self, grid: Grid, column: int) -> Array:
-        form = self.form
-        cells = [row.cells[column] for row in grid.rows]
-        number = form.number()
-        for i, cell in enumerate(cells):
-            if not number.fullmatch(cell):
-                raise self._bad_cell(grid, i, column)
-        marks = {form.thousands or " ": "", form.decimal or ".": ".", "−": "-", "i": "j", " ": ""}
-        text = "\n".join(cells).translate(str.maketrans(marks))
-        values = np.array([*map(complex if "j" in text else float, text.split("\n"))])
-        for i in np.flatnonzero(~np.isfinite(values))[:1].tolist():
-            raise self._bad_cell(grid, i, column)
-        return values
-
-    def _bad_cell(self, grid: Grid, row: int, column: int) -> InputError:
-        line, cell = grid.rows[row].line, grid.rows[row].cells[column]
-        remedy = "mend the cell, or name the columns to use (FILE:A, or --design A,B)"
-        if re.fullmatch(r"[-+−]?\d+([.,'’\s]\d+)+([eE][-+]?\d+)?", cell):
-            remedy = "check --decimal, --thousands and --delimiter"
-        elif row == 0 and not grid.names:
-            remedy = "mend it, or pass --header if the line is a header, or --skip-rows if a title"
-        fault = f"holds {cell[:40]!r}, which is not a finite number" if cell else "is empty"
-        place = f"line {line} (data row {row + 1}), column {self.names[column]!r}"
-        return InputError(f"{self.path}: {place} {fault}; {remedy}")
-
-
-def _distinct(labels: list[str]) -> list[str]:
-    """A name that several rows share would not say which of them was selected."""
-    counts = Counter(labels)
-    return [own if counts[own] == 1 else f"{own} (row {i + 1})" for i, own in enumerate(labels)]
-
 
 def read_table(source: str | Path, **options: Any) -> Table:
-    """Open FILE, FILE:COLUMNS, FILE.mat:VARIABLE or FILE.mat:VARIABLE:COLUMNS.
+    """Open FILE or FILE:COLUMNS; or, for a variable or a sheet, FILE:NAME or FILE:NAME:COLUMNS.
 
     `options` are a command's, from `postselect.files.options.file_options`. Those that are not
     fields of TextFormat are ignored.
     """
     path, wanted = split_source(str(source))
     form = TextFormat(**{k: options[k] for k in asdict(TextFormat()) if k in options})
-    if path.suffix.lower() in (".xls", ".xlsx", ".ods"):
-        raise InputError(f'{path} is a workbook; save the sheet as "CSV UTF-8"')
-    if path.suffix.lower() in BINARY:
-        variable = ""
-        if path.suffix.lower() != ".npy":
-            variable, _, wanted = wanted.partition(":")
-        array = _read_array(path, variable)
-        names = [str(i + 1) for i in range(array.shape[1])]
-        table = Table(path, names, None, None, [], [], array, form, variable=variable)
-    else:
-        table = _read_text(path, form)
-    return replace(table, chosen=table.find(wanted)) if wanted else table
+    if form.thousands and (len(form.thousands) != 1 or form.thousands == form.decimal):
+        raise InputError("--thousands must be one character, other than the decimal mark")
+    form = replace(form, decimal=form.decimal or {".": ",", ",": "."}.get(form.thousands or ""))
+    suffix, variable = path.suffix.lower(), ""
+    try:
+        if suffix in (".xls", ".ods", ".numbers"):
+            raise InputError('save this workbook as .xlsx, or its sheet as "CSV UTF-8"')
+        if suffix in (".npy", ".npz", ".mat"):
+            if suffix != ".npy":
+                variable, _, wanted = wanted.partition(":")
+            array, variable = read_array(path, variable)
+            names, rows = [str(i + 1) for i in range(array.shape[1])], np.arange(len(array))
+            table = Table(path, names, array, rows + 1, rows, form)
+        elif suffix in (".xlsx", ".xlsm"):
+            sheet, variable, wanted = split_workbook(path, wanted, form)
+            table = _from_sheet(path, sheet, form)
+        else:
+            table = _from_sheet(path, split_text(path, form), form)
+    except InputError as error:
+        raise type(error)(f"{path}: {error}") from None
+    return replace(table, variable=variable, chosen=table.find(wanted) if wanted else None)
 
 
 def split_source(source: str) -> tuple[Path, str]:
@@ -168,99 +240,41 @@ def split_source(source: str) -> tuple[Path, str]:
     raise InputError(f"there is no file {source!r}")
 
 
-def _read_text(path: Path, form: TextFormat) -> Table:
-    if form.thousands and (len(form.thousands) != 1 or form.thousands == form.decimal):
-        raise InputError("--thousands must be one character, other than the decimal mark")
-    try:
-        text = path.read_text(form.encoding).removeprefix("\ufeff")
-    except (UnicodeError, LookupError):
-        raise InputError(
-            f'{path} is not {form.encoding} text; save it as "CSV UTF-8", or pass its '
-            "--encoding, such as cp1252 or utf-16"
-        ) from None
-    with suppress(ValueError):  # The full reading then finds the fault, if there is one.
-        if table := _plain_table(path, text, form):
-            return table
-    try:
-        return _text_table(path, text, form)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
-
-
-def _plain_table(path: Path, text: str, form: TextFormat) -> Table | None:
-    """A long file of bare numbers, quickly; None for any other.
-
-    The rules judge the first lines and the last. Full rows of bare numbers between them, with
-    the decimal mark that those lines show, cannot change the verdict, and go straight to NumPy.
-    """
-    lines, head = text.rstrip("\n").split("\n"), form.skip_rows + SAMPLE
-    if len(lines) <= head + 1:
-        return None
-    table = _text_table(path, "\n".join(lines[:head] + lines[-1:]), form)
-    assert isinstance(table.content, Grid)
-    delimiter, mark = table.content.delimiter, table.form.decimal or ""
-    lines = lines[table.content.rows[0].line - 1 :]
-    if mark == delimiter or "".join(lines).encode().translate(
-        None, f"0123456789+-eE {mark}{delimiter}".encode()
-    ):
-        return None
-    separator = None if delimiter == " " else delimiter
-    pointed = [line.replace(",", ".") for line in lines] if mark == "," else lines
-    values = np.loadtxt(pointed, delimiter=separator, comments=None, ndmin=2)
-    if values.shape != (len(lines), len(table.names)) or not np.isfinite(values).all():
-        return None
-    labels = [line.split(separator, 1)[0].strip() for line in lines] if table.unnamed else None
-    return replace(table, content=values, labels=labels)
-
-
-def _text_table(path: Path, text: str, form: TextFormat) -> Table:
-    grid = read_grid(text, form)
-    first = [row.cells[0] for row in grid.rows]
-    if SUMMARY.fullmatch(first[-1]) and first[1:]:
-        raise InputError(
-            f"line {grid.rows[-1].line} ({first[-1]!r}) looks like a summary of the rows "
-            "above; remove it, or rename it if it is data"
-        )
-    headings = grid.names or [""] * len(grid.rows[0].cells)
-    headings[0] = headings[0].replace("Unnamed: 0", "")  # pandas, on saving its index again.
-    unnamed = bool(grid.names) and not headings[0]
-    columns = [[row.cells[i] for row in grid.rows] for i in range(len(headings))]
-    words = [i for i, cells in enumerate(columns) if _holds_words(cells)]
-    labels = first if unnamed else next((columns[i] for i in words if all(columns[i])), None)
+def _from_sheet(path: Path, sheet: Sheet, form: TextFormat) -> Table:
+    grid = find_table(sheet, form)
+    headings = grid.names or [""] * grid.cells.shape[1]
+    unnamed = bool(grid.names and (not headings[0] or SAVED_INDEX.fullmatch(headings[0])))
     notes = grid.notes + ["the first column has no heading, and was read as row names"] * unnamed
     return Table(
         path,
-        names=[name or str(i + 1) for i, name in enumerate(headings)],
-        chosen=None,
-        labels=labels,
-        words=words,
-        notes=[f"{path}: {note}" for note in notes],
-        content=grid,
-        form=replace(form, decimal=form.decimal or _decimal_mark(grid, form.thousands)),
+        [name or str(i + 1) for i, name in enumerate(headings)],
+        grid.cells,
+        grid.lines,
+        np.arange(len(grid.cells)),
+        replace(form, decimal=form.decimal or _decimal_mark(grid, sheet.delimiter)),
+        [f"{path}: {note}" for note in notes],
+        headed=bool(grid.names),
         unnamed=unnamed,
     )
 
 
-def _holds_words(cells: list[str]) -> bool:
-    if any(map(NUMERIC.fullmatch, cells)):
+def _holds_words(cells: Cells) -> bool:
+    if any(NUMERIC.fullmatch(cell) and not DATE.match(cell) for cell in cells):
         return False
-    spoilt = sum(bool(SPOILT.fullmatch(cell)) and not DATE.match(cell) for cell in cells)
-    return 2 * spoilt < sum(map(bool, cells))
+    given = [cell for cell in set(cells) if not MISSING.fullmatch(cell)]
+    return 2 * sum(bool(SPOILT.fullmatch(c)) and not DATE.match(c) for c in given) < len(given)
 
 
-def _decimal_mark(grid: Grid, thousands: str | None) -> str | None:
+def _decimal_mark(grid: Grid, delimiter: str) -> str | None:
     """A mark is decimal if some cell could not be a group of thousands, as 1,234 could."""
-    if thousands in (".", ","):
-        return "," if thousands == "." else "."
     for mark in ",.":
         # A point is in doubt only where semicolons suggest a decimal comma.
-        sure = mark == "." and grid.delimiter != ";"
+        sure, doubtful = mark == "." and delimiter != ";", None
         marked = re.compile(rf"[-+−]?[\d\s'’]*[{mark}]\d+([eE][-+]?\d+)?")
         grouped = re.compile(rf"[-+−]?[1-9]\d{{0,2}}[{mark}]\d{{3}}")
-        doubtful = None
-        for line, cells in grid.rows:
-            for cell in cells:
-                if mark in cell and marked.fullmatch(cell):
+        for cells in (cells for cells in grid.cells.T if mark in "".join(cells)):
+            for line, cell in zip(grid.lines, cells, strict=True):
+                if marked.fullmatch(cell):
                     if sure or not grouped.fullmatch(cell):
                         return mark
                     doubtful = doubtful or f"line {line}: the mark in {cell!r}"
@@ -270,29 +284,3 @@ def _decimal_mark(grid: Grid, thousands: str | None) -> str | None:
                 f"pass --decimal {mark} or --thousands {mark}"
             )
     return None
-
-
-def _read_array(path: Path, variable: str) -> Array:
-    try:
-        if path.suffix.lower() == ".mat":
-            from scipy.io import loadmat
-
-            stored = {k: v for k, v in loadmat(path).items() if not k.startswith("__")}
-        else:
-            loaded = np.load(path, allow_pickle=False)
-            stored = {"": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
-    except NotImplementedError:
-        raise InputError(f"{path} is a MATLAB 7.3 file; save it with save(..., '-v7')") from None
-    except Exception as error:  # A damaged file fails in the readers in many ways.
-        reason = "pickled objects are never loaded" if "pickle" in str(error) else error
-        raise InputError(f"{path} cannot be read as an array of numbers ({reason})") from None
-    if variable not in stored and (variable or len(stored) != 1):
-        raise InputError(f"name a variable, as in {path}:NAME, from: {', '.join(stored)}")
-    value = stored[variable or next(iter(stored))]
-    array = np.asarray(value.toarray() if hasattr(value, "toarray") else value)
-    if array.dtype.kind not in "biufc" or array.ndim > 2 or not array.size:
-        raise InputError(
-            f"{path} holds {array.dtype} of shape {array.shape}; give a vector or matrix of numbers"
-        )
-    array = array.astype(complex if array.dtype.kind == "c" else float)
-    return array if array.ndim == 2 else array.reshape(-1, 1)
