@@ -1,6 +1,5 @@
-"""What the names in generated code mean: in float64, and on object arrays of mpmath numbers."""
+"""What the names in generated Python mean: in float64, and on object arrays of mpmath numbers."""
 
-import ast
 import inspect
 import operator
 from collections.abc import Callable
@@ -10,96 +9,53 @@ from typing import Any
 
 import mpmath as mp
 import numpy as np
-import sympy as sp
 from scipy import special
 
 from postselect.numeric import linalg
-from postselect.numeric.arrays import to_mpmath
-from postselect.numeric.bridge import kernels
-from postselect.symbolic.errors import InputError
+from postselect.numeric.arrays import to_mpmath, working_digits
+from postselect.numeric.bridge import kernels, scalar_kernels
+from postselect.numeric.bridge.special_functions import IN_MPMATH, elementwise
 
-_SAME_NAME = """exp log sin cos tan sinh cosh tanh asin acos atan atan2 asinh acosh atanh
-erf erfc erfi erfinv gamma loggamma beta zeta floor sign"""
-# For each SymPy function: its name in NumPy, scipy.special or `kernels`, and its mpmath twin.
-FUNCTIONS: dict[Any, tuple[str, Any]] = {
-    **{getattr(sp, name): (name, getattr(mp, name)) for name in _SAME_NAME.split()},
-    sp.ceiling: ("ceil", mp.ceil),
-    sp.Abs: ("absolute", abs),
-    sp.re: ("real", mp.re),
-    sp.im: ("imag", mp.im),
-    sp.arg: ("angle", mp.arg),
-    sp.conjugate: ("conj", mp.conj),
-    sp.Mod: ("mod", operator.mod),
-    sp.Max: ("maximum", lambda a, b: a if mp.isnan(a) or a > b else b),
-    sp.Min: ("minimum", lambda a, b: a if mp.isnan(a) or a < b else b),
-    sp.Heaviside: ("heaviside", lambda x, at_zero: at_zero if x == 0 else (1 + mp.sign(x)) / 2),
-    sp.DiracDelta: ("dirac", lambda x: mp.nan if x == 0 else 0 * x),
-    sp.erfcinv: ("erfcinv", lambda x: mp.erfinv(mp.fsub(1, x, exact=True))),
-    sp.binomial: ("binom", mp.binomial),
-    sp.polygamma: ("polygamma", lambda n, x: mp.psi(int(n), x)),
-    sp.besseli: ("iv", mp.besseli),
-    sp.besselj: ("jv", mp.besselj),
-    sp.besselk: ("kv", mp.besselk),
-    sp.bessely: ("yv", mp.bessely),
-    sp.jn: (
-        "spherical_jn",
-        lambda n, x: x**n * mp.hyp0f1(n + 1.5, -x * x / 4) / mp.fac2(2 * n + 1),
-    ),
-    sp.Ei: ("expi", mp.ei),
-    sp.LambertW: ("lambert", mp.lambertw),
-    sp.lowergamma: ("lower_gamma", lambda a, x: mp.gammainc(a, 0, x)),
-    sp.uppergamma: ("upper_gamma", mp.gammainc),
-}
-_HELPERS: dict[str, Any] = {
-    "sqrt": mp.sqrt,
-    "log1p": mp.log1p,
-    "expm1": mp.expm1,
-    "logaddexp": lambda a, b: max(a, b) + mp.log1p(mp.exp(-abs(a - b)) if a != b else 1),
-    "log_erfc": lambda x: mp.log(mp.erfc(x)),
-    "gammaln": lambda x: mp.re(mp.loggamma(x)),
-    "gammasgn": lambda x: mp.sign(mp.gamma(x)),
-    "ive": lambda order, x: mp.besseli(order, x) * mp.exp(-abs(x)),
-    "phase": lambda x: mp.expj(x.imag) if isinstance(x, mp.mpc) else mp.mpf(1),
-    "power": operator.pow,
-    "divide": lambda a, b: a / b if b != 0 else a * mp.inf,
-}
+# In float64 these give NaN, or refuse complex numbers, at some points where they have a value.
+_PARTIAL = """beta binom erfinv erfcinv iv jv kv yv lambert lower_gamma upper_gamma polygamma zeta
+spherical_bessel log_besseli log_besselk log_lowergamma log_uppergamma log_beta log_binomial"""
 
 
 def home(name: str) -> Any:
     """The module that gives a name in generated code its float64 meaning, or None."""
-    if inspect.isfunction(vars(kernels).get(name)):
-        return kernels
-    if name in ("np", "special", "linalg", "InputError"):
-        return None
-    known = name in _HELPERS or any(name == entry[0] for entry in FUNCTIONS.values())
-    return (np if hasattr(np, name) else special) if known else None
+    for module in (kernels, scalar_kernels):
+        if inspect.isfunction(vars(module).get(name)):
+            return module
+    return (np if hasattr(np, name) else special) if name in IN_MPMATH else None
+
+
+def _completed(quick: Callable[..., Any], exact: Callable[..., Any]) -> Callable[..., Any]:
+    """`quick` where it has a value, and `exact` at the other points."""
+
+    def function(*args: Any) -> Any:
+        try:
+            value = quick(*args)
+        except TypeError:
+            value = np.full(np.broadcast(*args).shape, np.nan, complex)
+        if not (undefined := np.isnan(value)).any():
+            return value
+        args = np.broadcast_arrays(*args)
+        undefined = undefined & np.isfinite(args).all(axis=0)
+        value = np.array(value)
+        with working_digits(10):
+            value[undefined] = exact(*(arg[undefined] for arg in args))
+        return value[()]
+
+    return function
 
 
 @cache
 def float_names() -> dict[str, Any]:
-    names = [*vars(kernels), *_HELPERS, *(name for name, _ in FUNCTIONS.values())]
+    names = [*vars(kernels), *vars(scalar_kernels), *IN_MPMATH]
     found = {name: getattr(home(name), name) for name in names if home(name)}
+    for name in _PARTIAL.split():
+        found[name] = _completed(found[name], elementwise(IN_MPMATH[name]))
     return {"np": np, "pi": np.pi, **found}
-
-
-def elementwise(function: Callable[..., Any]) -> Callable[..., Any]:
-    """An mpmath function on arrays. As in float64, real arguments give a real value or NaN."""
-
-    def at_point(*point: Any) -> Any:
-        try:
-            value = mp.mpmathify(function(*point))
-        except (ZeroDivisionError, ValueError):
-            return mp.nan
-        if isinstance(value, mp.mpc) and not any(isinstance(x, mp.mpc) for x in point):
-            return value.real if value.imag == 0 else mp.nan
-        return value
-
-    def on_arrays(*args: Any) -> Any:
-        if all(isinstance(arg, mp.mpf | mp.mpc) for arg in args):
-            return at_point(*args)
-        return np.frompyfunc(at_point, len(args), 1)(*map(to_mpmath, args))
-
-    return on_arrays
 
 
 def _each_matrix(function: Callable[..., Any], signature: str) -> Callable[..., Any]:
@@ -119,13 +75,44 @@ def _slogdet(value: Any, strict: bool) -> tuple[Any, Any]:
     return elementwise(mp.sign)(determinant), elementwise(mp.log)(abs(determinant))
 
 
-def _matrix_power(value: Any, exponent: Any) -> Any:
-    def one(base: Any) -> Any:
-        base = mp.matrix(base.tolist())
-        power = base ** int(exponent) if mp.isint(exponent) else mp.powm(base, exponent)
-        return np.array(power.tolist(), dtype=object)
+def _of_matrix(function: Callable[..., Any], signature: str) -> Callable[..., Any]:
+    """A function of one mpmath matrix, and perhaps numbers, on batches of arrays."""
 
-    return _each_matrix(one, "(n,n)->(n,n)")(value)
+    def one(value: Any, *numbers: Any) -> Any:
+        undefined = np.full(value.T.shape, mp.nan, dtype=object)
+        if not value.size or not all(map(mp.isfinite, [*value.flat, *numbers])):
+            return undefined
+        try:
+            found = function(mp.matrix(value.tolist()), *numbers)
+        except (ZeroDivisionError, mp.libmp.NoConvergence):
+            return undefined
+        is_real = not any(isinstance(x, mp.mpc) for x in (*value.flat, *numbers))
+        if is_real and max(abs(x.imag) for x in found) <= mp.sqrt(mp.eps) * mp.norm(found, "inf"):
+            found = found.apply(mp.re)
+        return np.array(found.tolist(), dtype=object)
+
+    return _each_matrix(one, signature)
+
+
+def _power(base: Any, exponent: Any) -> Any:
+    if mp.isint(exponent):
+        return base ** int(exponent)
+    if base != base.H:
+        return mp.powm(base, exponent)
+    # mpmath's own iteration fails on a singular matrix.
+    values, vectors = mp.eigh(base)
+    noise = 1000 * mp.eps * mp.norm(values, "inf")
+    return (
+        vectors
+        * mp.diag([(x if abs(x) > noise else 0 * x) ** exponent for x in values])
+        * vectors.H
+    )
+
+
+def _pseudo_inverse(value: Any) -> Any:
+    left, sizes, right = mp.svd(value)
+    noise = 10**6 * mp.eps * max(sizes)
+    return right.H * mp.diag([1 / size if size > noise else 0 for size in sizes]) * left.H
 
 
 def _real_only(value: Any) -> Any:
@@ -136,36 +123,24 @@ def _real_only(value: Any) -> Any:
 @cache
 def exact_names() -> dict[str, Any]:
     solve = _each_matrix(_solve, "(n,n),(n,m)->(n,m)")
-    scalars = {**dict(FUNCTIONS.values()), **_HELPERS}
+    pseudo_inverse = _of_matrix(_pseudo_inverse, "(n,m)->(m,n)")
     names = {
         **vars(kernels),
         "pi": mp.pi,
         "array": to_mpmath,
+        "add": operator.add,
+        "subtract": operator.sub,
         "real_only": _real_only,
         "slogdet": _slogdet,
-        "matrix_power": _matrix_power,
+        "matrix_power": _of_matrix(_power, "(n,n),()->(n,n)"),
+        "matrix_exponential": _of_matrix(mp.expm, "(n,n)->(n,n)"),
+        "pseudo_inverse": lambda value, strict: pseudo_inverse(value),
         "solve": lambda left, right, strict: solve(left, right),
-        **{name: elementwise(function) for name, function in scalars.items()},
+        **{name: elementwise(function) for name, function in IN_MPMATH.items()},
     }
     # The other kernels serve as they are, once they call this `array`.
     for name, kernel in names.items():
         if getattr(kernel, "__module__", None) == kernels.__name__:
             names[name] = FunctionType(kernel.__code__, names, name, kernel.__defaults__)
+            names[name].__kwdefaults__ = kernel.__kwdefaults__
     return names
-
-
-class _Exact(ast.NodeTransformer):
-    """mpmath raises on 1/0, and Python rounds 1/3, so / and ** become calls."""
-
-    def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
-        self.generic_visit(node)
-        name = {ast.Div: "divide", ast.Pow: "power"}.get(type(node.op))
-        return ast.Call(ast.Name(name, ast.Load()), [node.left, node.right], []) if name else node
-
-
-def compiled(source: str, name: str, extras: dict[str, Any], exact: bool) -> Callable[..., Any]:
-    """The function `name` that `source` defines, in one arithmetic or the other."""
-    names = {**(exact_names() if exact else float_names()), **extras, "InputError": InputError}
-    code = ast.fix_missing_locations(_Exact().visit(ast.parse(source))) if exact else source
-    exec(compile(code, "<postselect.lambdify>", "exec"), names)
-    return names[name]

@@ -1,11 +1,12 @@
-"""Code for quantities that overflow or underflow, as a sign and the log of a size."""
+"""Operations for quantities that overflow or underflow, as a sign and the log of a size."""
 
-from functools import reduce
 from typing import Any
 
 import sympy as sp
 
 from postselect.numeric.bridge.code import Lines
+from postselect.numeric.bridge.operations import Value
+from postselect.numeric.bridge.special_functions import LOGGED
 from postselect.symbolic.matrices.normal import conjugate
 from postselect.symbolic.matrices.structure import is_complex
 from postselect.symbolic.matrices.trees import remembered
@@ -13,86 +14,101 @@ from postselect.symbolic.special import NormalLogInterval
 
 
 class LogCode(Lines):
-    def _log(self, expr: Any) -> str:
+    def _log(self, expr: Any) -> Value:
         constant, rest = expr.as_coeff_Add()
         near_one = constant == 1 and not is_complex(rest) and not _in_erf(expr)[1]
         if near_one and (rest.could_extract_minus_sign() or not is_wild(rest)):
             return self.call("log1p", rest)
         if any(is_wild(f) or f.is_Pow and not f.exp.is_Number for f in sp.Mul.make_args(expr)):
             sign, size = self._polar(expr)
-            return size if sign == "1" else f"{size} + log({sign})"
+            return size if sign == 1 else self.call("add", size, self.call("log", sign))
         return self.call("log", expr)
 
-    def _polar(self, expr: Any) -> tuple[str, str]:
+    def _log_size(self, value: Any) -> Value:
+        return self.call("log", self.call("absolute", value))
+
+    def _polar(self, expr: Any) -> tuple[Value, Value]:
         """The sign of `expr` and the log of its size, without forming `expr` if it is wild."""
+        call = self.call
         if expr.is_Mul:
             signs, sizes = zip(*map(self._polar, expr.args), strict=True)
-            sign = self.let(" * ".join(sign for sign in signs if sign != "1") or "1")
-            return sign, self.let(" + ".join(sizes))
+            return self.times(*signs), self.fold("add", sizes)
         if expr.is_Pow and not is_complex(expr.exp):
             (sign, size), power = self._polar(expr.base), self.value(expr.exp)
-            sign = sign if sign == "1" else self.let(f"number({sign}) ** {power}")
-            return sign, self.let(f"{power} * {size}")
+            sign = sign if sign == 1 else call("power", call("number", sign), power)
+            return sign, self.times(power, size)
         if isinstance(expr, sp.exp):
-            return self.call("phase", expr.exp), self.call("real", expr.exp)
+            return call("phase", expr.exp), call("real", expr.exp)
         if isinstance(expr, sp.Abs):
-            return "1", self._polar(expr.args[0])[1]
+            return 1, self._polar(expr.args[0])[1]
         if isinstance(expr, sp.Determinant):
-            both = self.call("slogdet", expr.arg, "strict")
-            real = is_complex(expr) and conjugate(expr) == expr
-            return self.let(f"sign(real({both}[0]))" if real else f"{both}[0]"), f"{both}[1]"
+            both = call("slogdet", expr.arg, self.strict)
+            sign, real = call("item", both, 0), is_complex(expr) and conjugate(expr) == expr
+            return call("sign", call("real", sign)) if real else sign, call("item", both, 1)
         if isinstance(expr, sp.Product):
             body, over = self._opened(expr)
             sign, size = self._polar(body)
-            return over(sign, "prod"), over(size, "sum")
+            return 1 if sign == 1 else over(sign, "prod"), over(size, "sum")
         if is_wild(expr):
             return self._polar_sum(expr) if expr.is_Add else self._polar_function(expr)
         if expr.is_Number and expr > 0:
-            return "1", self.call("log", expr)
-        return self.call("sign", expr), self.let(f"log(absolute({self.value(expr)}))")
+            return 1, call("log", expr)
+        return call("sign", expr), self._log_size(expr)
 
-    def _polar_sum(self, expr: Any) -> tuple[str, str]:
-        constant, weights = _in_erf(expr)
-        if constant == 0 and len(weights) == 2 and sum(weights.values()) == 0:
+    def _polar_sum(self, expr: Any) -> tuple[Value, Value]:
+        call, (constant, weights) = self.call, _in_erf(expr)
+        if constant == 0 and weights:
             (a, weight), (b, _) = weights.items()
             ends = (end(a, b, evaluate=False) * sp.sqrt(2) for end in (sp.Min, sp.Max))
-            size = self.value(NormalLogInterval(*ends))
-            sign = self.call("sign", weight * (a - b))
-            return sign, self.let(f"{size} + {self.call('log', 2 * abs(weight))}")
+            size = call("add", NormalLogInterval(*ends), call("log", 2 * abs(weight)))
+            return call("sign", weight * (a - b)), size
         if not weights and not all(map(_is_positive, expr.args)):
             signs, sizes = zip(*map(self._polar, expr.args), strict=True)
-            peak = reduce(lambda a, b: self.call("maximum", a, b), sizes, "-1e300")
-            scaled = (f"{a} * exp({b} - {peak})" for a, b in zip(signs, sizes, strict=True))
-            total = self.let(self._fold(" + ", list(scaled)))
-            return self.call("sign", total), self.let(f"log(absolute({total})) + {peak}")
-        sign, parts = "1", expr.args
-        if weights:
-            sign = "1" if constant > 0 else "(-1)"
-            parts = [
-                abs(weight) * sp.erfc(-z * sp.sign(weight * constant), evaluate=False)
-                for z, weight in weights.items()
-            ]
-        logs = (self.call("real_only", self.let(self._log(part))) for part in parts)
-        return sign, reduce(lambda a, b: self.call("logaddexp", a, b), logs)
+            peak = self.fold("maximum", [call("float", -1e300), *sizes])
+            scaled = (call("exp", call("subtract", size, peak)) for size in sizes)
+            total = self.fold("add", map(self.times, signs, scaled))
+            return call("sign", total), call("add", self._log_size(total), peak)
+        sign, parts = tails_of(expr) or (1, expr.args)
+        logs = (call("real_only", self._log(part)) for part in parts)
+        return sign, self.fold("logaddexp", logs)
 
-    def _polar_function(self, expr: Any) -> tuple[str, str]:
+    def _polar_function(self, expr: Any) -> tuple[Value, Value]:
+        call = self.call
         if isinstance(expr, sp.Sum):
             body, over = self._opened(expr)
-            size = self.call("real_only", self.let(self._log(body)))
+            size = call("real_only", self._log(body))
             peak = over(size, "max")
-            return "1", self.let(f"log({over(self.let(f'exp({size} - {peak})'), 'sum')}) + {peak}")
-        x = self.real(expr.args[-1] + int(isinstance(expr, sp.factorial)))
-        if isinstance(expr, sp.erfc):
-            return "1", self.call("log_erfc", x)
-        if isinstance(expr, sp.besseli):
-            scaled = self.call("ive", expr.order, x)
-            return self.call("sign", scaled), self.let(f"log(absolute({scaled})) + absolute({x})")
+            total = over(call("exp", call("subtract", size, peak)), "sum")
+            return 1, call("add", call("log", total), peak)
+        args = [self.real(arg + int(isinstance(expr, sp.factorial))) for arg in expr.args]
+        if isinstance(expr, LOGGED):
+            size = call(f"log_{type(expr).__name__}", *args)
+            if isinstance(expr, sp.erfc | sp.besselk | sp.uppergamma) or _has_positive_args(expr):
+                return 1, size
+            return call("sign_bit", expr), size
+        (x,) = args
         if isinstance(expr, sp.sinh):
-            size = self.call("absolute", x)
-            return self.call("sign", x), self.let(f"{size} + log(-expm1(-2 * {size}) / 2)")
+            size = call("absolute", x)
+            rest = call("divide", call("expm1", self.times(-2, size)), -2)
+            return call("sign", x), call("add", size, call("log", rest))
         if isinstance(expr, sp.cosh):
-            return "1", self.let(f"logaddexp({x}, -{x}) - log(2)")
-        return self.call("gammasgn", x), self.call("gammaln", x)
+            return 1, call("subtract", call("logaddexp", x, call("negative", x)), call("log", 2))
+        return call("gammasgn", x), call("gammaln", x)
+
+
+def _has_positive_args(expr: Any) -> bool:
+    return not isinstance(expr, sp.binomial) and all(arg.is_nonnegative for arg in expr.args)
+
+
+def tails_of(total: Any) -> tuple[int, list[Any]] | None:
+    """`total` as a sign times a sum of positive multiples of erfc, as 1 − erf(z) is."""
+    constant, weights = _in_erf(total)
+    if constant == 0:
+        return None
+    return 1 if constant > 0 else -1, [
+        abs(weight) * sp.erfc(-z * sp.sign(weight * constant), evaluate=False)
+        for z, weight in weights.items()
+    ]
 
 
 def _in_erf(expr: Any) -> tuple[Any, dict[Any, Any]]:
@@ -129,4 +145,4 @@ def is_wild(expr: Any) -> bool:
         return any(map(is_wild, expr.args)) or bool(_in_erf(expr)[1])
     if isinstance(expr, sp.Sum):
         return is_wild(expr.function) and _is_positive(expr.function)
-    return isinstance(expr, (sp.exp, sp.erfc, sp.gamma, sp.factorial, sp.besseli, sp.cosh, sp.sinh))
+    return isinstance(expr, (sp.exp, sp.gamma, sp.factorial, sp.cosh, sp.sinh, *LOGGED))

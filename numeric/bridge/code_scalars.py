@@ -1,17 +1,18 @@
-"""Code for scalar expressions in normal form."""
+"""Operations for scalar expressions in normal form."""
 
+import math
 from collections.abc import Callable
-from functools import reduce
 from typing import Any
 
 import sympy as sp
 from sympy.core.relational import Relational
 from sympy.matrices.expressions.matexpr import MatrixElement
 
-from postselect.numeric.bridge.arithmetic import FUNCTIONS
 from postselect.numeric.bridge.code import missing
-from postselect.numeric.bridge.code_logs import LogCode, is_wild
+from postselect.numeric.bridge.code_logs import LogCode, is_wild, tails_of
 from postselect.numeric.bridge.code_matrices import MatrixCode
+from postselect.numeric.bridge.operations import Value
+from postselect.numeric.bridge.special_functions import FUNCTIONS
 from postselect.numeric.tails import special
 from postselect.symbolic.errors import DerivationError
 from postselect.symbolic.matrices.algebra import Chain, split
@@ -19,20 +20,28 @@ from postselect.symbolic.matrices.normal import conjugate
 from postselect.symbolic.matrices.structure import is_complex
 from postselect.symbolic.matrices.trees import SERIES
 
-_CONSTANTS = {
-    sp.pi: "number(+pi)",
-    sp.E: "exp(1)",
-    sp.I: "number(1j)",
-    sp.EulerGamma: "(-polygamma(0, 1))",
-    sp.oo: "number(np.inf)",
-    -sp.oo: "number(-np.inf)",
-    sp.nan: "number(np.nan)",
-    sp.zoo: "number(np.nan)",
-    sp.true: "True",
-    sp.false: "False",
+_CONSTANTS: dict[Any, tuple[Any, ...]] = {
+    sp.pi: ("pi",),
+    sp.E: ("exp", 1),
+    sp.I: ("imaginary_unit",),
+    sp.oo: ("float", math.inf),
+    -sp.oo: ("float", -math.inf),
+    sp.nan: ("float", math.nan),
+    sp.zoo: ("float", math.nan),
+    sp.true: ("equal", 0, 0),
+    sp.false: ("equal", 0, 1),
+}
+_RELATIONS = {
+    "==": "equal",
+    "!=": "not_equal",
+    "<": "less",
+    "<=": "less_equal",
+    ">": "greater",
+    ">=": "greater_equal",
 }
 _REWRITTEN: dict[Any, Callable[..., Any]] = {
     sp.factorial: lambda x: sp.gamma(x + 1),
+    type(sp.EulerGamma): lambda: -sp.polygamma(0, 1, evaluate=False),
     sp.cot: lambda x: sp.cos(x) / sp.sin(x),
     sp.sec: lambda x: 1 / sp.cos(x),
     sp.csc: lambda x: 1 / sp.sin(x),
@@ -51,52 +60,54 @@ _OF_REALS = (sp.Max, sp.Min, sp.Heaviside, sp.DiracDelta, sp.atan2, sp.floor, sp
 class Code(MatrixCode, LogCode):
     """The whole generator: this adds arithmetic, conditions and functions."""
 
-    def _scalar(self, expr: Any) -> str:
+    def _scalar(self, expr: Any) -> Value:
+        call = self.call
         if expr in _CONSTANTS:
-            return _CONSTANTS[expr]
+            return call(*_CONSTANTS[expr])
         if expr in self.integers:
-            return f"number({self.integers[expr]})"
+            return call("number", self.integers[expr])
         if expr.func in _REWRITTEN:
             return self.value(_REWRITTEN[expr.func](*expr.args))
         if isinstance(expr, sp.Symbol | sp.IndexedBase):
             raise missing(expr)
         if expr.is_Add:
+            if expr.args[0].is_Number and (tails := tails_of(expr)):
+                return self.times(tails[0], self.fold("add", tails[1]))
             return self._sum(expr.args)
         if expr.is_Mul or expr.is_Pow and expr.exp.is_Number and expr.exp < 0:
             return self._product(sp.Mul.make_args(expr))
         if expr.is_Pow:
             return self._power(*expr.args)
         if isinstance(expr, sp.Indexed):
-            return self.call("take", expr.base, *map(self.whole, expr.indices))
+            return call("take", expr.base, *map(self.whole, expr.indices))
         if isinstance(expr, MatrixElement):
             return self._element(*expr.args)
         if isinstance(expr, sp.Trace):
             value = self._trace(split(expr.arg)[1])
-            return f"real({value})" if is_complex(expr) and conjugate(expr) == expr else value
+            return call("real", value) if is_complex(expr) and conjugate(expr) == expr else value
         if isinstance(expr, sp.Determinant):
             sign, size = self._polar(expr)
-            return f"{sign} * exp({size})"
+            return self.times(sign, call("exp", size))
         if isinstance(expr, SERIES):
             body, over = self._opened(expr)
             return over(self.value(body), "sum" if isinstance(expr, sp.Sum) else "prod")
         if isinstance(expr, sp.log):
             return self._log(expr.args[0])
         if isinstance(expr, sp.Piecewise):
-            code = "np.nan"
-            for value, where in reversed(expr.args):
-                value = self.value(value)
-                code = value if where == sp.true else self.call("np.where", where, value, code)
-            return f"number({code})"
+            value = self.value(sp.nan)
+            for piece, where in reversed(expr.args):
+                value = self.value(piece) if where == sp.true else call("pick", where, piece, value)
+            return value
         if isinstance(expr, Relational):
             side = self.value if expr.rel_op in ("==", "!=") else self.real
-            return f"{side(expr.lhs)} {expr.rel_op} {side(expr.rhs)}"
+            return call(_RELATIONS[expr.rel_op], side(expr.lhs), side(expr.rhs))
         if isinstance(expr, sp.And | sp.Or):
-            return (" & " if isinstance(expr, sp.And) else " | ").join(map(self.value, expr.args))
+            return self.fold("logical_and" if isinstance(expr, sp.And) else "logical_or", expr.args)
         if isinstance(expr, sp.Not):
-            return self.call("np.logical_not", expr.args[0])
+            return call("logical_not", expr.args[0])
         return self._function(expr)
 
-    def _function(self, expr: Any) -> str:
+    def _function(self, expr: Any) -> Value:
         args = expr.args[:1] if isinstance(expr, sp.DiracDelta) else expr.args
         if expr.func in special.IMPLEMENTATIONS or hasattr(expr.func, "_imp_"):
             name = self.functions.setdefault(expr.func, f"function{len(self.functions)}")
@@ -106,20 +117,26 @@ class Code(MatrixCode, LogCode):
         real = isinstance(expr, _OF_REALS) or isinstance(expr, sp.sign) and not is_complex(expr)
         name, values = FUNCTIONS[expr.func][0], map(self.real if real else self.value, args)
         if isinstance(expr, sp.Max | sp.Min):
-            return reduce(lambda a, b: self.call(name, a, b), values)
+            return self.fold(name, values)
         return self.call(name, *values)
 
-    def _power(self, base: Any, exponent: Any) -> str:
+    def _power(self, base: Any, exponent: Any) -> Value:
         if exponent == sp.S.Half:
             return self.call("sqrt", base)
         value = self.call("number", base) if base.is_Number else self.value(base)
-        return value if exponent == 1 else self.let(f"{value} ** {self.value(exponent)}")
+        if exponent.is_Rational and exponent.q <= 2 and 2 < exponent.p <= 8:
+            # A few products are many times quicker than a call of pow.
+            whole = sp.Integer(exponent.p // 2)
+            rest = self._power(base, exponent - whole)
+            return self.times(self._power(base, whole), rest)
+        return value if exponent == 1 else self.call("power", value, exponent)
 
-    def _product(self, factors: Chain) -> str:
-        above, below = [], []
+    def _product(self, factors: Chain) -> Value:
+        above: list[Value] = []
+        below: list[Value] = []
         # A ratio such as exp(−z²)/erfc(z) is finite where both of its sides underflow.
         wild = [factor for factor in factors if is_wild(factor)]
-        if len(wild) > 1 and any(f.is_Pow and f.exp.could_extract_minus_sign() for f in wild):
+        if len(wild) > 1 and any(map(_may_offset, wild)):
             sign, size = self._polar(sp.Mul(*wild, evaluate=False))
             above += [sign, self.call("exp", size)]
             factors = tuple(factor for factor in factors if factor not in wild)
@@ -128,7 +145,17 @@ class Code(MatrixCode, LogCode):
                 below.append(self._power(factor.base, -factor.exp))
             else:
                 above.append(self.value(_without_false_pole(factor, factors)))
-        return " / ".join([self._fold(" * ", [a for a in above if a != "1"]) or "1", *below])
+        if len(above) > 1 and above[0] == -1:
+            above[:2] = [self.call("negative", above[1])]
+        return self.fold("divide", [self.times(*above), *below])
+
+
+def _may_offset(factor: Any) -> bool:
+    """Whether this wild factor is often tiny just where another is huge."""
+    if factor.is_Pow:
+        return factor.exp.could_extract_minus_sign()
+    is_tail = isinstance(factor, sp.erfc) or factor.is_Add and tails_of(factor)
+    return bool(is_tail) or isinstance(factor, sp.besseli | sp.besselk | sp.uppergamma)
 
 
 def _without_false_pole(factor: Any, factors: Chain) -> Any:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
+from postselect.numeric.bridge.running import runner
 from postselect.symbolic.errors import InputError
 from postselect.symbolic.matrices import structure
 
@@ -94,8 +95,6 @@ def _check_matrix(symbol: Any, value: Any, values: dict[Any, Any]) -> None:
 
 def _value_of(expr: Any, values: dict[Any, Any]) -> Any:
     """The value of part of a declaration, or None if the arguments do not determine it."""
-    from postselect.numeric.bridge.functions import lambdify
-
     if expr is None or not expr.free_symbols <= set(values):
         return None
     if expr in values:
@@ -106,5 +105,4 @@ def _value_of(expr: Any, values: dict[Any, Any]) -> Any:
     arrays = [
         a[..., 0] if getattr(s, "cols", 0) == 1 else a for s, a in zip(symbols, arrays, strict=True)
     ]
-    value = lambdify(symbols, expr).unchecked(*arrays)
-    return value[..., None] if getattr(expr, "cols", 0) == 1 else value
+    return runner(tuple(symbols), (expr,), (True,), ()).unchecked(*arrays)[0]

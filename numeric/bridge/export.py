@@ -8,24 +8,23 @@ import numpy as np
 import sympy as sp
 from scipy import special
 
-from postselect.numeric.bridge import kernels, portable
+from postselect.numeric.bridge import kernels, portable, python, scalar_kernels
 from postselect.numeric.bridge.arithmetic import home
-from postselect.numeric.bridge.signature import Program, is_free_name
+from postselect.numeric.bridge.operations import Program
 from postselect.symbolic.errors import DerivationError, InputError
 
 
 def standalone(program: Program, name: str, many: bool) -> str:
-    if not isinstance(name, str) or not is_free_name(name) or hasattr(portable, name):
+    if not isinstance(name, str) or not python.is_free_name(name) or hasattr(portable, name):
         raise InputError(f"name must be a Python identifier that is not in use, not {name!r}")
-    results = (
-        f"({''.join(f'{result}, ' for result in program.results)})" if many else program.results[0]
-    )
+    body, results = python.body(program, program.results, exact=False)
+    returned = f"({''.join(f'{result}, ' for result in results)})" if many else results[0]
     lines = [
         '@np.errstate(all="ignore")',
-        f"def {name}({', '.join([*program.parameters, '*', 'strict=True'])}):",
-        *(f"    {line}" for line in [*program.lines, f"return {results}"]),
+        f"def {name}({', '.join([*python.parameters(program), '*', 'strict=True'])}):",
+        *(f"    {line}" for line in [*body, f"return {returned}"]),
     ]
-    aliases = [f"{alias} = {_portable_name(kind)}" for kind, alias in program.functions.items()]
+    aliases = [f"{alias} = {portable_name(kind)}" for alias, kind in program.functions.items()]
     pieces = ["\n".join(aliases), "\n".join(lines)]
     used: dict[str, Any] = {}
     waiting = list(pieces)
@@ -33,7 +32,7 @@ def standalone(program: Program, name: str, many: bool) -> str:
         names = {n.id for n in ast.walk(ast.parse(waiting.pop())) if isinstance(n, ast.Name)}
         for found in sorted(names - set(used)):
             used[found] = portable if inspect.isfunction(vars(portable).get(found)) else home(found)
-            if used[found] in (kernels, portable):
+            if used[found] in (kernels, scalar_kernels, portable):
                 waiting.append(inspect.getsource(getattr(used[found], found)).rstrip())
                 pieces.insert(0, waiting[-1])
     imports = {
@@ -46,12 +45,12 @@ def standalone(program: Program, name: str, many: bool) -> str:
         "from typing import Any\n",
         "import numpy as np",
         *(f"from {m} import {', '.join(sorted(names))}" for m, names in imports.items() if names),
-        "\nInputError = ValueError",
+        "\nInputError = LimitError = ValueError",
     ]
     return "\n\n\n".join(filter(None, ["\n".join(head), *pieces])) + "\n"
 
 
-def _portable_name(kind: Any) -> str:
+def portable_name(kind: Any) -> str:
     name = portable.NAMES.get(kind.__name__)
     if name is None or not (kind is sp.marcumq or kind.__module__.startswith("postselect.")):
         raise DerivationError(f"{kind.__name__} has no stand-alone source; use lambdify")

@@ -1,44 +1,65 @@
-"""The one bridge from SymPy to numbers: the same generated code runs in float64 and in mpmath."""
+"""The one bridge from SymPy to numbers and to source: `lambdify` and the exports."""
 
-from collections.abc import Callable
-from functools import cached_property, lru_cache
+import graphlib
+from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
-import mpmath
 import numpy as np
 import sympy as sp
 
 from postselect.numeric.arrays import MAX_DIGITS, as_array, whole_number, working_digits
-from postselect.numeric.bridge.arithmetic import compiled
 from postselect.numeric.bridge.declarations import check_values
+from postselect.numeric.bridge.digits import confirmed
 from postselect.numeric.bridge.export import standalone
-from postselect.numeric.bridge.signature import label, program
-from postselect.numeric.tails import special
-from postselect.symbolic.errors import ConvergenceError, InputError
+from postselect.numeric.bridge.running import Definitions, runner
+from postselect.numeric.bridge.signature import label
+from postselect.symbolic.errors import InputError
+from postselect.symbolic.matrices.operators import AppliedMatrix
 from postselect.symbolic.matrices.trees import LEAVES, Square, as_expression, free, nodes, replaced
 
-# Digits beyond the working precision at which an mpmath result is confirmed.
-_EXTRA_DIGITS = (20, 100, 400)
+Where = Mapping[Any, Any] | None
+_GIVEN = (*LEAVES, AppliedMatrix)
 
 
-def lambdify(args: Any, expr: Any, dps: int | None = None) -> "Function":
+def lambdify(args: Any, expr: Any, dps: int | None = None, where: Where = None) -> "Function":
     """A numerical function of `args` that evaluates `expr`, or a tuple for a list of expressions.
 
     An argument is a Symbol, a MatrixSymbol, an IndexedBase, or a list of Symbols that share one
     array. Column vectors go in and come out as 1-D arrays, leading axes are batches, and sizes
     that are not arguments come from the shapes. With `dps`, results have that many correct digits.
+    `where` maps further symbols to their expressions, and each is computed once.
     """
     dps = None if dps is None else whole_number(dps, "dps", most=MAX_DIGITS)
     many = isinstance(expr, list | tuple | sp.Tuple)
     exprs = tuple(map(_expression, expr)) if many else (as_expression(expr),)
     squares = tuple(isinstance(item, Square) for item in (expr if many else [expr]))
-    return _function(_arguments(args), exprs, many, dps, squares)
+    args = _arguments(args)
+    return _function(args, exprs, many, dps, squares, _definitions(where, args) if where else ())
 
 
-def numpy_source(args: Any, expr: Any, name: str = "evaluate") -> str:
+def numpy_source(args: Any, expr: Any, name: str = "evaluate", where: Where = None) -> str:
     """Source that needs only NumPy and SciPy, and defines `lambdify(args, expr)` as `name`."""
-    function = lambdify(args, expr)
+    function = lambdify(args, expr, where=where)
     return standalone(function.program, name, function.many)
+
+
+def _definitions(where: Mapping[Any, Any], args: tuple[Any, ...]) -> Definitions:
+    if not isinstance(where, Mapping):
+        raise InputError("where must be a dict from symbols to expressions")
+    found = {symbol: _expression(expr) for symbol, expr in where.items()}
+    for symbol, expr in found.items():
+        if not isinstance(symbol, sp.Symbol | sp.MatrixSymbol) or symbol in free(sp.Tuple(*args)):
+            raise InputError(f"where defines {symbol!r}; give a symbol that is not among args")
+        if symbol.is_Symbol and getattr(expr, "shape", None) == (1, 1):
+            found[symbol] = sp.Trace(expr)
+        elif getattr(symbol, "shape", ()) != (expr.shape if expr.is_Matrix else ()):
+            raise InputError(f"where gives {symbol} an expression of another shape")
+    try:
+        graphlib.TopologicalSorter({s: free(expr) for s, expr in found.items()}).prepare()
+    except graphlib.CycleError as error:
+        raise InputError(f"where defines {error.args[1][0]} in terms of itself") from None
+    return tuple(found.items())
 
 
 def _expression(item: Any) -> Any:
@@ -55,7 +76,7 @@ def _arguments(args: Any) -> tuple[Any, ...]:
     for arg in args:
         if isinstance(arg, sp.MatrixBase) and min(arg.shape) > 1:
             raise InputError("a matrix of Symbols in args must be one row or column; reshape it")
-        allowed, items = (sp.Symbol, arg) if isinstance(arg, groups) else (LEAVES, [arg])
+        allowed, items = (sp.Symbol, arg) if isinstance(arg, groups) else (_GIVEN, [arg])
         if not all(isinstance(item, allowed) for item in items):
             raise InputError(
                 f"args holds {arg!r}; give Symbols, MatrixSymbols, IndexedBases or lists of Symbols"
@@ -75,55 +96,35 @@ class Function:
         many: bool,
         dps: int | None,
         squares: tuple[bool, ...],
+        where: Definitions = (),
     ):
-        self._squares = squares
+        self._key = args, exprs, many, dps, squares, where
         self.args, self.exprs, self.many, self.dps = args, exprs, many, dps
         self._labels = [label(arg) for arg in args]
         self._given = free(sp.Tuple(*args))
         if dps is not None:
             # Room for the products of constants that the normal form multiplies out.
-            floats = (node for node in nodes(sp.Tuple(*exprs)) if isinstance(node, sp.Float))
+            parts = nodes(sp.Tuple(*exprs, *(expr for _, expr in where)))
+            floats = (node for node in parts if isinstance(node, sp.Float))
             wide = {x: sp.Float(x, precision=x._prec + 4 * dps + 200) for x in floats}
             exprs = tuple(replaced(expr, wide) for expr in exprs)
-        self.program = program(args, exprs, squares)
+            where = tuple((symbol, replaced(expr, wide)) for symbol, expr in where)
+        self._runner = runner(args, exprs, squares, where)
+        self.program = self._runner.program
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickled, (self.args, self.exprs, self.many, self.dps, self._squares)
+        return _unpickled, self._key
 
     def __repr__(self) -> str:
         digits = "float64" if self.dps is None else f"{self.dps} digits"
         return f"<function of ({', '.join(self._labels)}), {digits}>"
-
-    def _compile(self, exact: bool) -> Callable[..., Any]:
-        p = self.program
-        lines = [
-            f"def evaluate({''.join(f'{name}, ' for name in p.parameters)}strict):",
-            *p.lines,
-            f"return [{', '.join(p.results)}], [{', '.join(p.values.values())}]",
-        ]
-        extras = {
-            name: special.IMPLEMENTATIONS.get(kind) or kind._imp_
-            for kind, name in p.functions.items()
-        }
-        function = compiled("\n    ".join(lines), "evaluate", extras, exact)
-        return np.errstate(all="ignore")(function)
-
-    @cached_property
-    def _float(self) -> Callable[..., Any]:
-        return self._compile(exact=False)
-
-    @cached_property
-    def _exact(self) -> Callable[..., Any]:
-        return self._compile(exact=True)
 
     def unchecked(self, *arrays: Any) -> Any:
         """Check shapes alone, and let NaN and infinities through.
 
         If any argument holds mpmath numbers, the arithmetic is mpmath's, at its current precision.
         """
-        arrays = tuple(map(np.asarray, arrays))
-        exact = any(array.dtype.hasobject for array in arrays)
-        results = (self._exact if exact else self._float)(*arrays, False)[0]
+        results = self._runner.unchecked(*arrays)
         return tuple(results) if self.many else results[0]
 
     def __call__(self, *values: Any) -> Any:
@@ -142,7 +143,8 @@ class Function:
             results, bound = self._run(values)
             check_values(self._given, dict(zip(self.program.values, bound, strict=True)))
             if self.dps is not None:
-                results = self._confirmed(values, results, self.dps)
+                names = self._runner.exact_names
+                results = confirmed(lambda names: self._run(values, names)[0], names, self.dps)
         for result in results:
             if (undefined := np.asarray(result != result)).any():
                 where = f" at index {np.argwhere(undefined)[0].tolist()}" if undefined.ndim else ""
@@ -153,37 +155,16 @@ class Function:
                 )
         return tuple(results) if self.many else results[0]
 
-    def _run(self, values: tuple[Any, ...]) -> tuple[list[Any], list[Any]]:
+    def _run(
+        self, values: tuple[Any, ...], names: dict[str, Any] | None = None
+    ) -> tuple[list[Any], list[Any]]:
         exact = self.dps is not None
         arrays = (
             as_array(value, name, exact=exact, allow_complex=True)
             for value, name in zip(values, self._labels, strict=True)
         )
-        return (self._exact if exact else self._float)(*arrays, True)
-
-    def _confirmed(self, values: tuple[Any, ...], results: list[Any], dps: int) -> list[Any]:
-        """Raise the precision until the digits asked for stop changing."""
-        for extra in _EXTRA_DIGITS:
-            with mpmath.extradps(extra):
-                earlier, results = results, self._run(values)[0]
-            last = extra == _EXTRA_DIGITS[-1]
-            settle = np.frompyfunc(lambda a, b, last=last: _settled(a, b, dps, last), 2, 1)
-            with np.errstate(all="ignore"):
-                settled = [settle(a, b) for a, b in zip(earlier, results, strict=True)]
-            if all(entry is not None for value in settled for entry in np.ravel(value)):
-                return settled
-        raise ConvergenceError(f"over {extra} digits cancel in this expression; raise dps")
-
-
-def _settled(coarse: Any, fine: Any, dps: int, last: bool) -> Any:
-    """The value that two evaluations agree on, or None."""
-    if fine == 0 or mpmath.isnan(fine):
-        # Both may come from rounding, as in (1 + ε) − 1.
-        return fine if last else None
-    if coarse == fine or abs(coarse - fine) <= abs(fine) * mpmath.mpf(10) ** -(dps + 1):
-        return +fine
-    # What shrinks in step with the precision is the rounding error of an exact zero.
-    return mpmath.mpf(0) if last and abs(fine) < abs(coarse) * 1e-250 else None
+        function = self._runner.in_mpmath(names) if exact else self._runner.in_float64
+        return function(*arrays, True)
 
 
 _function = lru_cache(maxsize=1024)(Function)

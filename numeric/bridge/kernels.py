@@ -7,9 +7,9 @@ and before those one axis for each index of a sum that is under way.
 from typing import Any
 
 import numpy as np
-from scipy import linalg, special
+from scipy import linalg
 
-from postselect.symbolic.errors import InputError
+from postselect.symbolic.errors import InputError, LimitError
 
 
 def array(value: Any) -> Any:
@@ -34,13 +34,14 @@ def size(value: Any, name: str) -> int:
     return int(whole(value, name))
 
 
-def axes(value: Any, count: int, name: str) -> Any:
+def as_axes(value: Any, count: int, name: str) -> Any:
+    value = array(value)
     if value.ndim < count:
         raise InputError(f"{name} has shape {value.shape}; give it at least {count} axes")
     return value
 
 
-def length(vectors: list[Any], name: str, strict: bool) -> int:
+def length(name: str, strict: bool, *vectors: Any) -> int:
     """The common length of vectors, some of which may be (n, 1) columns."""
     shapes: list[Any] = [vector.shape or (1,) for vector in vectors]
     plain = [shape[-1] for shape in shapes if shape[-1] != 1 or len(shape) == 1]
@@ -52,17 +53,17 @@ def length(vectors: list[Any], name: str, strict: bool) -> int:
     return plain[0] if plain else 1
 
 
-def column(value: Any, n: int, name: str) -> Any:
+def as_column(value: Any, n: int, name: str) -> Any:
     if (value.shape[-1:] or (1,)) == (n,):
         return value.reshape(*value.shape[:-1], n, 1)
-    return shaped(value, (n, 1), name, f"a vector of length {n} in its last axis")
+    check_shape(value, name, n, 1, wanted=f"a vector of length {n} in its last axis")
+    return value
 
 
-def shaped(value: Any, shape: tuple[int, ...], name: str, wanted: str = "") -> Any:
+def check_shape(value: Any, name: str, *shape: int, wanted: str = "") -> None:
     if value.shape[value.ndim - len(shape) :] != shape:
         wanted = wanted or f"shape {shape} in its last axes"
         raise InputError(f"{name} has shape {value.shape}, but the other sizes call for {wanted}")
-    return value
 
 
 def batch_shape(names: str, *shapes: tuple[int, ...]) -> tuple[int, ...]:
@@ -73,8 +74,8 @@ def batch_shape(names: str, *shapes: tuple[int, ...]) -> tuple[int, ...]:
         raise InputError(f"the batch shapes {shapes} of {names} do not broadcast") from None
 
 
-def result(value: Any, shape: tuple[int, ...]) -> Any:
-    value = array(value)
+def result(value: Any, batch: tuple[int, ...], *sizes: int) -> Any:
+    value, shape = array(value), batch + sizes
     return (value if value.shape == shape else np.broadcast_to(value, shape)).copy()[()]
 
 
@@ -89,17 +90,36 @@ def real_only(value: Any) -> Any:
     return value.real
 
 
-def span(count: Any, depth: int) -> Any:
-    """The values of an index, along an axis that has `depth` axes after it."""
-    if np.min(count, initial=0) < 0 or np.max(count, initial=0) > 10**8:
-        raise InputError(f"a sum must have between 0 and 10⁸ terms, not {count}")
-    return np.arange(np.max(count, initial=0)).reshape((-1,) + (1,) * depth)
+def span(count: Any, axis: int, batch: tuple[int, ...]) -> Any:
+    """The values of an index, along the axis that is `axis` places before the batch."""
+    least, most = np.min(count, initial=0), np.max(count, initial=0)
+    if least < 0:
+        raise InputError(f"a sum must have zero or more terms, not {count}")
+    if most > 10**8:
+        raise LimitError(f"a sum has {most} terms, past the limit of 10⁸")
+    return np.arange(most).reshape((-1,) + (1,) * (len(batch) + axis - 1))
 
 
 def along(value: Any, k: Any, count: Any, filler: float) -> Any:
     """The terms of a sum or product over k, on the first axis."""
     value = np.where(k < count, value, filler) if np.ndim(count) else array(value)
     return np.broadcast_to(value, np.broadcast_shapes(value.shape, k.shape))
+
+
+def sum_over(value: Any, k: Any, count: Any) -> Any:
+    return number(along(value, k, count, 0).sum(0, initial=0))
+
+
+def prod_over(value: Any, k: Any, count: Any) -> Any:
+    return number(along(value, k, count, 1).prod(0, initial=1))
+
+
+def max_over(value: Any, k: Any, count: Any) -> Any:
+    return number(along(value, k, count, -np.inf).max(0, initial=-np.inf))
+
+
+def add_up(vector: Any) -> Any:
+    return number(vector.sum(-1))
 
 
 def table(value: Any, i: Any, j: Any) -> Any:
@@ -127,8 +147,8 @@ def take(value: Any, *where: Any) -> Any:
     return value[(*np.indices(batch, sparse=True), *where)]
 
 
-def matrix(entries: list[Any], rows: int, cols: int) -> Any:
-    entries = [array(entry) for entry in entries]
+def matrix(rows: int, cols: int, *numbers: Any) -> Any:
+    entries = [array(entry) for entry in numbers]
     batch = np.broadcast_shapes(*{entry.shape for entry in entries})
     value = np.empty((*batch, rows * cols), np.result_type(float, *{e.dtype for e in entries}))
     for k, entry in enumerate(entries):
@@ -136,9 +156,34 @@ def matrix(entries: list[Any], rows: int, cols: int) -> Any:
     return value.reshape(*batch, rows, cols)
 
 
-def blocks(rows: list[list[Any]]) -> Any:
-    batch = np.broadcast_shapes(*(block.shape[:-2] for row in rows for block in row))
-    return np.block([[np.broadcast_to(b, batch + b.shape[-2:]) for b in row] for row in rows])
+def blocks(width: int, *parts: Any) -> Any:
+    batch = np.broadcast_shapes(*(part.shape[:-2] for part in parts))
+    full = [np.broadcast_to(part, batch + part.shape[-2:]) for part in parts]
+    return np.block([full[k : k + width] for k in range(0, len(full), width)])
+
+
+def vec(value: Any) -> Any:
+    return value.mT.reshape(*value.shape[:-2], value.shape[-2] * value.shape[-1], 1)
+
+
+def unvec(value: Any, rows: int, cols: int) -> Any:
+    return value.reshape(*value.shape[:-2], cols, rows).mT
+
+
+def commutation(m: int, n: int) -> Any:
+    return array(np.eye(m * n)[np.arange(m * n).reshape(n, m).T.ravel()])
+
+
+def kronecker(left: Any, right: Any) -> Any:
+    value = left[..., :, None, :, None] * right[..., None, :, None, :]
+    *batch, m, p, n, q = value.shape
+    return value.reshape(*batch, m * p, n * q)
+
+
+def khatri_rao(left: Any, right: Any) -> Any:
+    value = left[..., :, None, :] * right[..., None, :, :]
+    *batch, m, p, n = value.shape
+    return value.reshape(*batch, m * p, n)
 
 
 def scale(factor: Any, value: Any) -> Any:
@@ -154,6 +199,12 @@ def dot(left: Any, right: Any) -> Any:
     if left.shape[-1] == 1:
         return left * right
     return left @ right
+
+
+def diagonal_of_product(left: Any, right: Any) -> Any:
+    if left.dtype.hasobject or right.dtype.hasobject:
+        return (left * right.mT).sum(-1)
+    return np.einsum("...ij,...ji->...i", left, right)
 
 
 def solve(left: Any, right: Any, strict: bool = False) -> Any:
@@ -180,7 +231,7 @@ def checked_solve(left: Any, right: Any) -> Any:
     if right.shape[-1] > 4 * n:
         solution, grown = solve(left, right), solve(left, probes)
     else:
-        solution, grown = np.split(solve(left, blocks([[right, probes]])), [-2], axis=-1)
+        solution, grown = np.split(solve(left, blocks(2, right, probes)), [-2], axis=-1)
     if (is_large := np.abs(grown) > 1e7).any():
         suspect = is_large.any(axis=(-2, -1))
         left = np.broadcast_to(left, (*suspect.shape, n, n))[suspect]
@@ -203,36 +254,33 @@ def slogdet(value: Any, strict: bool = False) -> Any:
     return sign, size
 
 
+def pseudo_inverse(value: Any, strict: bool = False) -> Any:
+    """Singular values lost in rounding count as 0. With `strict`, the rest must keep six digits."""
+    is_finite = np.isfinite(value).all(axis=(-2, -1), keepdims=True)
+    left, sizes, right = np.linalg.svd(np.where(is_finite, value, 0), full_matrices=False)
+    kept = sizes > max(value.shape[-2:]) * np.finfo(float).eps * sizes[..., :1]
+    if strict and (kept & (sizes < 1e-10 * sizes[..., :1])).any():
+        raise InputError("the rank of a matrix is unclear in float64; use lambdify with dps=")
+    weights = np.divide(1, sizes, out=np.zeros_like(sizes), where=kept)
+    return np.where(is_finite, (left * weights[..., None, :] @ right).conj().mT, np.nan)
+
+
+def matrix_exponential(value: Any) -> Any:
+    return linalg.expm(value)
+
+
 def matrix_power(value: Any, exponent: Any) -> Any:
-    if np.ndim(exponent):
-        raise InputError("the exponent of a matrix must be one number, not a batch")
-    if exponent == round(exponent):
+    if np.ndim(exponent) == 0 and exponent % 1 == 0:
         base = value if exponent >= 0 else solve(value, np.eye(value.shape[-1]))
         return np.linalg.matrix_power(base, abs(round(exponent)))
-    return linalg.fractional_matrix_power(value, exponent)
 
+    def one(base: Any, power: Any) -> Any:
+        if not (np.isfinite(base).all() and np.isfinite(power)):
+            return base * np.nan
+        if power % 1 == 0:
+            return matrix_power(base, power)
+        return linalg.fractional_matrix_power(base, power)
 
-def phase(value: Any) -> Any:
-    """exp(value) / |exp(value)|."""
-    return np.exp(1j * value.imag) if np.iscomplexobj(value) else 1
-
-
-def log_erfc(value: Any) -> Any:
-    return special.log_ndtr(-np.sqrt(2) * value) + np.log(2)
-
-
-def dirac(value: Any) -> Any:
-    return np.where(value == 0, np.nan, 0 * value)
-
-
-def lower_gamma(a: Any, x: Any) -> Any:
-    return special.gamma(a) * special.gammainc(a, x)
-
-
-def upper_gamma(a: Any, x: Any) -> Any:
-    return np.where(a == 0, special.exp1(x), special.gamma(a) * special.gammaincc(a, x))
-
-
-def lambert(value: Any) -> Any:
-    root = special.lambertw(value)
-    return root if np.iscomplexobj(value) else np.where(root.imag == 0, root.real, np.nan)
+    powers = np.vectorize(one, [complex], signature="(n,n),()->(n,n)")(value, exponent)
+    is_real = not np.any(abs(powers.imag) > 1e-12 * abs(powers).max((-2, -1), keepdims=True))
+    return powers.real if is_real and not np.iscomplexobj(value) else powers

@@ -1,16 +1,12 @@
-"""A whole generated function: its arguments and their shapes, its body, and its results."""
+"""A whole program: its arguments and their shapes, its operations, and its results."""
 
-import builtins
-import keyword
-import re
-from dataclasses import dataclass
 from typing import Any
 
 import sympy as sp
 
-from postselect.numeric.bridge.arithmetic import float_names
 from postselect.numeric.bridge.code import missing
 from postselect.numeric.bridge.code_scalars import Code
+from postselect.numeric.bridge.operations import Operation, Program, Value
 from postselect.symbolic.errors import InputError
 from postselect.symbolic.matrices.algebra import shape
 from postselect.symbolic.matrices.normal import canonical
@@ -18,107 +14,97 @@ from postselect.symbolic.matrices.structure import is_projector
 from postselect.symbolic.matrices.trees import SERIES, free, is_matrix, nested, nodes
 
 
-@dataclass(frozen=True)
-class Program:
-    """The pieces of a function's source.
-
-    `values` holds the code for each argument and size, and `functions` the names by which the
-    lines call functions that have implementations of their own.
-    """
-
-    parameters: list[str]
-    lines: list[str]
-    results: list[str]
-    values: dict[Any, str]
-    functions: dict[Any, str]
-
-
-def is_free_name(name: str) -> bool:
-    """Whether generated code may use this as the name of a function or an argument."""
-    taken = name in float_names() or hasattr(builtins, name) or keyword.iskeyword(name)
-    own = re.fullmatch(r"(v|arg|function)\d+|batch|strict|special|linalg|stats|InputError", name)
-    return bool(re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII)) and not taken and not own
-
-
 def label(arg: Any) -> str:
     return f"[{', '.join(map(str, arg))}]" if isinstance(arg, sp.Tuple) else str(arg)
 
 
-def program(args: tuple[Any, ...], exprs: tuple[Any, ...], squares: tuple[bool, ...]) -> Program:
+def program(
+    args: tuple[Any, ...],
+    exprs: tuple[Any, ...],
+    squares: tuple[bool, ...],
+    definitions: tuple[tuple[Any, Any], ...] = (),
+) -> Program:
     """`args` holds symbols, and Tuples of scalars that share one array.
 
     Results with one column are 1-D, but for those that `squares` marks.
     """
-    labels = [label(arg) for arg in args]
-    parameters = [
-        name if is_free_name(name) and labels.count(name) == 1 else f"arg{k}"
-        for k, name in enumerate(labels)
-    ]
     exprs = tuple(map(canonical, exprs))
-    code = Code()
-    values = _bind(code, dict(zip(args, parameters, strict=True)), nodes(sp.Tuple(*exprs)))
-    results = []
+    code = Code({symbol: canonical(expr) for symbol, expr in definitions})
+    arguments = [code.call("argument", k, label(arg)) for k, arg in enumerate(args)]
+    parts = nodes(sp.Tuple(*exprs, *code.definitions.values()))
+    given = (arg if isinstance(arg, sp.Tuple) else canonical(arg) for arg in args)
+    values = _bind(code, dict(zip(given, arguments, strict=True)), parts)
+    results: list[Value] = []
     for expr, is_square in zip(exprs, squares, strict=True):
         value, sizes = code.value(expr), list(shape(expr)) if is_matrix(expr) else []
         if sizes[1:] == [1] and not is_square:
-            value, sizes = f"{value}[..., 0]", sizes[:1]
-        tail = "".join(f"{code.whole(n)}, " for n in sizes)
-        results.append(f"result({value}, batch + ({tail}))" if tail else f"result({value}, batch)")
-    return Program(parameters, code.lines, results, values, code.functions)
+            value, sizes = code.call("flat", value), sizes[:1]
+        results.append(code.call("result", value, code.batch, *map(code.whole, sizes)))
+    functions = {name: kind for kind, name in code.functions.items()}
+    operations = list(code.operations.values())
+    return Program(arguments, operations, code.checks, results, values, code.labels, functions)
 
 
-def _bind(code: Code, args: dict[Any, str], parts: frozenset[Any]) -> dict[Any, str]:
-    """Write the lines that find the sizes, check the shapes and broadcast the batches."""
+def _bind(code: Code, given: dict[Any, Operation], parts: frozenset[Any]) -> dict[Any, Value]:
+    """Find the sizes, check the shapes and broadcast the batches."""
     # Nothing says which axes of an unused IndexedBase with no shape are its own.
-    unknown = {a for a in args if isinstance(a, sp.IndexedBase) and not a.shape and a not in parts}
-    args = {arg: name for arg, name in args.items() if arg not in unknown}
+    args = {
+        arg: value
+        for arg, value in given.items()
+        if not isinstance(arg, sp.IndexedBase) or arg.shape or arg in parts
+    }
     shapes = {arg: _shape(arg, parts) for arg in args}
-    quoted = {arg: repr(label(arg)) for arg in args}
     vectors = [arg for arg in args if is_matrix(arg) and arg.cols == 1]
-    for arg, name in args.items():
-        if arg in vectors or not shapes[arg]:
-            code.lines.append(f"{name} = {'array' if shapes[arg] else 'number'}({name})")
-        elif is_matrix(arg) and arg.rows == 1:
-            code.lines.append(f"{name} = np.atleast_2d(array({name}))")
-        elif isinstance(arg, sp.Tuple):
-            code.lines.append(f"{name} = column(array({name}), {len(arg)}, {quoted[arg]})[..., 0]")
-        else:
-            code.lines.append(f"{name} = axes(array({name}), {len(shapes[arg])}, {quoted[arg]})")
+    for arg, value in args.items():
+        args[arg] = _converted(code, arg, value, len(shapes[arg]))
         if isinstance(arg, sp.Tuple):
-            code.names.update({s: code.let(f"{name}[..., {k}][()]") for k, s in enumerate(arg)})
+            for k, symbol in enumerate(arg):
+                code.known[symbol] = code.labelled(code.call("entry", args[arg], k), symbol)
         else:
-            code.names[arg] = name
+            code.known[arg] = args[arg]
         if is_matrix(arg) and arg.rows != arg.cols and (arg.cols != 1 or not code.tall):
             code.tall.add(arg.rows)
     code.tall -= {arg.cols for arg in args if is_matrix(arg) and arg.cols != arg.rows}
-    values = dict(code.names)
+    symbols = list(code.known)
     sized = [n for part in (*args, *parts) if is_matrix(part) for n in shape(part)]
-    for symbol in sorted(free(sp.Tuple(*sized)) & set(values), key=str):
-        code.integers[symbol] = code.call("size", symbol, repr(str(symbol)))
+    for symbol in sorted(free(sp.Tuple(*sized)) & set(symbols), key=str):
+        code.integers[symbol] = code.call("size", symbol, str(symbol))
     _infer_sizes(code, args, shapes, vectors, parts)
-    for arg, name in args.items():
+    for arg, value in args.items():
         if arg in vectors:
-            code.lines.append(f"{name} = column({name}, {code.whole(arg.rows)}, {quoted[arg]})")
+            column = code.call("as_column", value, code.whole(arg.rows), label(arg))
+            code.known[arg] = args[arg] = column
         elif shapes[arg] and not isinstance(arg, sp.Tuple):
             wanted = [
-                f"{name}.shape[{k}]" if n is None else code.whole(n)
-                for k, n in enumerate(shapes[arg], -len(shapes[arg]))
+                _extent(code, value, k, shapes[arg]) if n is None else code.whole(n)
+                for k, n in enumerate(shapes[arg])
             ]
-            code.lines.append(f"shaped({name}, ({', '.join(wanted)},), {quoted[arg]})")
-    batches = [
-        f"{name}.shape[:-{len(shapes[arg])}]" if shapes[arg] else f"np.shape({name})"
-        for arg, name in args.items()
-    ]
-    code.lines.append(f"batch = batch_shape({', '.join(map(label, args))!r}, {', '.join(batches)})")
+            code.checks.append(code.call("check_shape", value, label(arg), *wanted))
+    batches = [code.call("leading_shape", value, len(shapes[arg])) for arg, value in args.items()]
+    code.batch = code.call("batch_shape", ", ".join(map(label, args)), *batches)
     for P in filter(is_projector, args):
         if P.rank is not None and P.rank.is_Symbol and not _is_known(code, P.rank):
-            trace = f"np.trace({args[P]}, 0, -2, -1)"
-            code.names[P.rank] = code.let(f"floor(real({trace}) + 1 / 2)")
-    return {**values, **{n: code.value(n) for n in list(code.integers)}}
+            trace = code.call("real", code.call("add_up", code.call("diagonal", P)))
+            code.known[P.rank] = code.call("floor", code.call("add", trace, sp.S.Half))
+    return {symbol: code.value(symbol) for symbol in (*symbols, *code.integers)}
+
+
+def _converted(code: Code, arg: Any, value: Operation, rank: int) -> Operation:
+    if not rank:
+        return code.call("as_number", value, label(arg))
+    if isinstance(arg, sp.Tuple):
+        return code.call("as_entries", value, len(arg), label(arg))
+    if is_matrix(arg) and 1 in shape(arg):
+        return code.call("as_vector" if arg.cols == 1 else "as_row", value, label(arg))
+    return code.call("as_axes", value, rank, label(arg))
+
+
+def _extent(code: Code, value: Value, axis: int, sizes: tuple[Any, ...]) -> Value:
+    return code.call("extent", value, axis, len(sizes))
 
 
 def _is_known(code: Code, symbol: Any) -> bool:
-    return symbol in code.names or symbol in code.integers
+    return symbol in code.known or symbol in code.integers
 
 
 def _shape(arg: Any, parts: frozenset[Any]) -> tuple[Any, ...]:
@@ -135,32 +121,32 @@ def _shape(arg: Any, parts: frozenset[Any]) -> tuple[Any, ...]:
 
 def _infer_sizes(
     code: Code,
-    args: dict[Any, str],
+    args: dict[Any, Operation],
     shapes: dict[Any, tuple[Any, ...]],
     vectors: list[Any],
     parts: frozenset[Any],
 ) -> None:
     """Give each size symbol that is not an argument its value from some argument's shape."""
     declared = [
-        (n, f"{name}.shape[{k}]")
-        for arg, name in args.items()
-        for k, n in enumerate(shapes[arg], -len(shapes[arg]))
+        (n, _extent(code, value, k, shapes[arg]))
+        for arg, value in args.items()
+        for k, n in enumerate(shapes[arg])
         if arg not in vectors and n is not None
     ]
     for n in dict.fromkeys(vector.rows for vector in vectors):
         alike = [vector for vector in vectors if vector.rows == n]
-        names = ", ".join(args[vector] for vector in alike)
-        declared.append((n, f"length([{names}], {label(alike[0])!r}, strict)"))
+        values = (args[vector] for vector in alike)
+        declared.append((n, code.call("length", label(alike[0]), code.strict, *values)))
     for n, actual in sorted(declared, key=lambda pair: not pair[0].is_Symbol):
         _solve_for_size(code, n, actual)
     # An IndexedBase with no shape has length n if sums reach its entry n − 1, unless n is given.
     for (base, k), n in sorted(_reaches(parts).items(), key=str):
-        if base in args and shapes[base][k] is None and n.is_Symbol and n not in code.names:
-            _solve_for_size(code, n, f"{args[base]}.shape[{k - len(shapes[base])}]")
+        if base in args and shapes[base][k] is None and n.is_Symbol and n not in code.known:
+            _solve_for_size(code, n, _extent(code, args[base], k, shapes[base]))
             shapes[base] = (*shapes[base][:k], n, *shapes[base][k + 1 :])
 
 
-def _solve_for_size(code: Code, n: Any, actual: str) -> None:
+def _solve_for_size(code: Code, n: Any, actual: Value) -> None:
     unknown = [symbol for symbol in free(n) if not _is_known(code, symbol)]
     if len(unknown) == 1 and n.is_polynomial(unknown[0]):
         offset, rest = n.as_independent(unknown[0], as_Add=True)
@@ -168,8 +154,9 @@ def _solve_for_size(code: Code, n: Any, actual: str) -> None:
         if unknown[0] in free(step):
             raise missing(unknown[0])
         if n != unknown[0]:
-            actual = f"({actual} - {code.whole(offset)}) // {code.whole(step)}"
-        code.integers[unknown[0]] = code.let(actual)
+            actual = code.call("subtract", actual, code.whole(offset))
+            actual = code.call("floor_divide", actual, code.whole(step))
+        code.integers[unknown[0]] = code.labelled(actual, unknown[0])
 
 
 def _reaches(parts: frozenset[Any]) -> dict[tuple[Any, int], Any]:

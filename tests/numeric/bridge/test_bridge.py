@@ -15,7 +15,7 @@ from sympy import Identity, Sum, Trace, det, erf, erfc, exp, log, sqrt
 import postselect as ps
 from postselect.numeric import linalg
 from postselect.numeric.arrays import to_mpmath
-from postselect.numeric.bridge.arithmetic import FUNCTIONS
+from postselect.numeric.bridge.special_functions import FUNCTIONS
 from postselect.symbolic import special
 
 N, M, r = sp.symbols("N M r", integer=True, positive=True)
