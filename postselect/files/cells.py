@@ -17,6 +17,7 @@ SAMPLE = 200
 """The delimiter, and which columns hold numbers, are what this many rows show."""
 MAX_CELLS = 50_000_000
 COMMENT = re.compile(r"[#%]+(\s+|$)")
+SPACES = " \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}"
 DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 
 
@@ -35,7 +36,8 @@ class TextFormat:
     def number(self) -> re.Pattern[str]:
         point, whole = re.escape(self.decimal or "."), "[0-9]+"
         if self.thousands:
-            whole = rf"([1-9][0-9]{{0,2}}({re.escape(self.thousands)}[0-9]{{3}})+|[0-9]+)"
+            group = re.escape(SPACES if self.thousands == " " else self.thousands)
+            whole = rf"([1-9][0-9]{{0,2}}([{group}][0-9]{{3}})+|[0-9]+)"
         real = rf"({whole}({point}[0-9]*)?|{point}[0-9]+)([eE][-+−]?[0-9]+)?"
         return re.compile(rf"[-+−]?{real}|\(?([-+]?{real} ?[-+] ?|[-+]?){real}[ij]\)?")
 
@@ -56,17 +58,25 @@ class Sheet(NamedTuple):
         return "\n".join(self.text[self.lines[row] - 1 : self.lines[row + 1] - 1])
 
 
-def split_text(path: Path, form: TextFormat) -> Sheet:
+def read_lines(path: Path, form: TextFormat) -> list[str]:
     try:
         text = path.read_text(form.encoding).removeprefix("\ufeff")
     except (UnicodeError, LookupError):
-        text = "\0"
-    if "\0" in text:
         raise InputError(
             f'this is not {form.encoding} text; save it as "CSV UTF-8", or pass its --encoding, '
             "such as cp1252 or utf-16"
+        ) from None
+    if "\0" in text:  # pandas would cut the cell short there.
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise InputError(
+            f"line {line} holds a NUL character; remove it, or if the file is UTF-16 pass "
+            "--encoding utf-16-le"
         )
-    lines, skip, comments = [*text.split("\n"), ""], form.skip_rows, 0
+    return text.rstrip("\n").split("\n")
+
+
+def split_text(text: list[str], form: TextFormat) -> Sheet:
+    lines, skip, comments = [*text, ""], form.skip_rows, 0
     delimiter = DELIMITER_NAMES.get(form.delimiter or "", form.delimiter)
     if stated := re.fullmatch(r"sep=(.)", lines[0]):  # Excel's own way of naming it.
         delimiter, skip = delimiter or stated[1], max(skip, 1)
@@ -109,6 +119,28 @@ def split_text(path: Path, form: TextFormat) -> Sheet:
     return Sheet(np.frompyfunc(str.strip, 1, 1)(cells), starts, delimiter, (*lines,), comments)
 
 
+def bare_numbers(lines: list[str], delimiter: str, decimal: str) -> NDArray[np.float64] | None:
+    """Rows that hold nothing but finite numbers, with no string made for each cell; else None."""
+    text = "\n".join(lines).encode()
+    others = text.translate(None, f"0123456789+-eE \n{decimal}{delimiter}".encode())
+    if others or decimal == delimiter or re.search(rb"[eE] ", text if b" " in text else b""):
+        return None
+    # Before 3.1, pandas rounds correctly only on request.
+    older = tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1)
+    try:
+        values = pd.read_csv(
+            io.BytesIO(text),
+            sep=r"\s+" if delimiter == " " else delimiter,
+            decimal=decimal or ".",
+            header=None,
+            dtype=float,
+            **{"float_precision": "round_trip"} if older else {},
+        ).to_numpy()
+    except ValueError:
+        return None
+    return values if len(values) == len(lines) and np.isfinite(values).all() else None
+
+
 def _delimiter(sample: list[str], form: TextFormat) -> str:
     """The first usual delimiter that most rows have, outside quotes."""
     sample = [re.sub(r'"[^"]*"', "q", line).strip(" ") for line in sample if line.strip()]
@@ -124,6 +156,10 @@ def _delimiter(sample: list[str], form: TextFormat) -> str:
     return "," if any(re.search(r"\d,\d", line) for line in sample) else "\t"
 
 
+def _is_number(cell: object) -> bool:
+    return bool(re.fullmatch(r"[-+−]?\d[\d.,]*(e[-+]\d+)?", str(cell)))
+
+
 def split_workbook(path: Path, wanted: str, form: TextFormat) -> tuple[Sheet, str, str]:
     """The sheet that `wanted` (SHEET:COLUMNS, SHEET or COLUMNS) means, its name, and COLUMNS."""
     try:
@@ -134,12 +170,14 @@ def split_workbook(path: Path, wanted: str, form: TextFormat) -> tuple[Sheet, st
         raise InputError(
             f"this is not an Excel workbook ({error}); if it is text, rename it to .csv"
         ) from None
-    book = {name: frame for name, frame in book.items() if frame.size} or book
     name, colon, columns = wanted.partition(":")
-    if name not in book and len(book) > 1:
-        raise InputError(f"name a sheet, as in {path}:SHEET:COLUMN, from: {', '.join(book)}")
-    if name not in book or (len(book) == 1 and not colon and name in book[name][:SAMPLE].values):
-        name, columns = next(iter(book)), wanted
+    numeric = [own for own, frame in book.items() if frame[:SAMPLE].map(_is_number).any(axis=None)]
+    sheets = numeric or [own for own, frame in book.items() if frame.size] or [*book][:1]
+    # A sheet may share its name with one of its columns.
+    if name not in book or (sheets == [name] and not colon and name in book[name][:SAMPLE].values):
+        if len(sheets) > 1:
+            raise InputError(f"name a sheet, as in {path}:SHEET:COLUMN, from: {', '.join(sheets)}")
+        name, columns = sheets[0], wanted
 
     def as_text(cell: object) -> str:
         if isinstance(cell, float):  # pandas reads Excel's errors as NaN.

@@ -194,6 +194,7 @@ def _refuse_doubtful_first_row(sheet: Sheet, body: Rows) -> None:
             return np.nan
 
     values = np.vectorize(rough, [float])(sheet.cells[body[:SAMPLE]][:, numeric])
+    values[np.isinf(values)] = np.nan
     values = values[:, np.isfinite(values[0]) & np.isfinite(values[1:]).any(axis=0)]
     whole = all(cell.lstrip("-").isdigit() for cell in first[numeric] if NUMERIC.fullmatch(cell))
     corner = whole and not first[0] and all(sheet.cells[body[1:], 0]) and not numeric[0]

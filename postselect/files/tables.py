@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -12,7 +13,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from postselect.files.binary import read_array
-from postselect.files.cells import Cells, Sheet, TextFormat, split_text, split_workbook
+from postselect.files.cells import (
+    SAMPLE,
+    SPACES,
+    Cells,
+    Sheet,
+    TextFormat,
+    bare_numbers,
+    read_lines,
+    split_text,
+    split_workbook,
+)
 from postselect.files.layout import MISSING, NUMERIC, SPOILT, Grid, Rows, find_table
 from postselect.numeric.arrays import Array
 from postselect.symbolic.errors import InputError
@@ -50,8 +61,8 @@ class Table:
     """The variable or the sheet."""
     chosen: list[int] | None = None
     """The columns named after the colon."""
-    across: list[str] | None = None
-    """The headings of a row that was turned into a column."""
+    row_names: list[str] | None = None
+    """Those that `cells` does not hold as text."""
 
     @cached_property
     def words(self) -> list[int]:
@@ -62,14 +73,15 @@ class Table:
     @property
     def labels(self) -> list[str] | None:
         """Row names, from a first column that has no heading, or else the first column of words."""
-        if self.across:
-            return [self.across[row] for row in self.rows]
-        for i in [0] if self.unnamed else (i for i in self.words if all(self.cells[:, i])):
-            counts = Counter(labels := self.cells[:, i].tolist())
-            # A name that several rows share would not say which of them was selected.
-            named = zip(labels, self.rows.tolist(), strict=True)
-            return [own if counts[own] == 1 else f"{own} (row {row + 1})" for own, row in named]
-        return None
+        labels = self.row_names and [self.row_names[row] for row in self.rows]
+        if not labels:
+            columns = [0] if self.unnamed else [i for i in self.words if all(self.cells[:, i])]
+            if not columns:
+                return None
+            labels = self.cells[:, columns[0]].tolist()
+        # A name that several rows share would not say which of them was selected.
+        counts, named = Counter(labels), zip(labels, self.rows.tolist(), strict=True)
+        return [own if counts[own] == 1 else f"{own} (row {row + 1})" for own, row in named]
 
     def find(self, wanted: str) -> list[int]:
         """The columns in a comma-separated list of names, or of numbers counted from 1."""
@@ -98,7 +110,7 @@ class Table:
         cells = self.cells[:, columns].T
         lines = self.lines.repeat(len(rows)) if cells.dtype == object else rows + 1
         across = [self.names[i] for i in columns] if self.headed else None
-        return Table(self.path, [name], cells, lines, rows, self.form, across=across)
+        return Table(self.path, [name], cells, lines, rows, self.form, row_names=across)
 
     def matrix(self, columns: list[int] | None = None) -> tuple[Array, list[str]]:
         """(rows × columns) numbers and the names: of `columns`, the chosen ones, or all."""
@@ -143,7 +155,9 @@ class Table:
             return True
         # R calls its row names X, and then X.1. Users' own variables are called X too.
         from_r = re.fullmatch(r"X(\.\d+)?", name) and len(self.names) > 2
-        if not (from_r or INDEX_NAME.fullmatch(name)) or not all(map(str.isdecimal, cells)):
+        if not (from_r or INDEX_NAME.fullmatch(name)):
+            return False
+        if not all(str(cell).removesuffix(".0").isdecimal() for cell in cells):
             return False
         counting = (cells.astype(float) == self.rows + 1).all()
         leading = self.unnamed and all(own[0] == "X" for own in self.names[1:column])
@@ -167,7 +181,7 @@ class Table:
             shapes = values if form.thousands else set(text.translate(SHAPE).split("\0"))
             if not all(map(number.fullmatch, shapes)):
                 raise self.bad_cell([*map(number.fullmatch, values)].index(None), column)
-            marks = {form.thousands or " ": None, form.decimal or ".": ".", " ": None}
+            marks = dict.fromkeys(SPACES + (form.thousands or "")) | {form.decimal or ".": "."}
             text = text.translate(str.maketrans(marks | {"−": "-", "i": "j"}))
             values = np.array([*map(complex if "j" in text else float, text.split("\0"))])
         for row in np.flatnonzero(~np.isfinite(values)):
@@ -178,18 +192,28 @@ class Table:
         line, cell, name = self.lines[row], self.cells[row, column], self.names[column]
         if not isinstance(cell, str):
             return InputError(f"{self.path}: row {line}, column {name} is {cell}; {remedy}")
-        if re.fullmatch(r"[-+−]?\d+([.,'’\s]\d+)+([eE][-+]?\d+)?", cell):
+        grouped = re.fullmatch(r"[-+−]?\d{1,3}([.,'’\s])\d{3}(\1\d{3})*((?!\1)[.,]\d+)?", cell)
+        if grouped and not self.form.thousands:
+            mark = " " if grouped[1].isspace() else grouped[1]
+            remedy = f'if its mark groups thousands, pass --thousands "{mark}"'
+        elif re.fullmatch(r"\([\d.,]+\)|[\d.,]+-", cell):
+            remedy = "write a negative number with the minus sign first"
+        elif re.fullmatch(r"[-+−]?\d+([.,'’\s]\d+)+([eE][-+]?\d+)?", cell):
             remedy = "check --decimal, --thousands and --delimiter"
         elif re.fullmatch(r"[-+−(]*([$€£¥] ?[-\d.,]+|[\d.,]+ ?[%$€£¥])\)?", cell):
             remedy = "save the column as plain numbers, with no currency or per cent sign"
         elif not cell and not self.names[1:] and len(set(self.lines)) > 1:
             remedy += ", or skip such lines with --skip-empty-rows"
+            if row == 0 and self.headed:
+                remedy += f"; if the line above is a title, pass --skip-rows {line}"
+        elif column in self.words:
+            remedy = "the column holds no numbers, so name another"
         elif row == 0 and not self.headed:
             remedy += "; if the line is a header pass --header, and if a title --skip-rows"
         elif [*self.cells[row]] == self.names:
             remedy = "the header is repeated here, so remove the line"
-        elif column in self.words:
-            remedy = "the column holds no numbers, so name another"
+        elif row == 0 and self.names[1:] and not any(map(NUMERIC.fullmatch, self.cells[0])):
+            remedy += "; if the line holds units, remove it"
         fault = f"holds {cell[:40]!r}, which is not a finite number" if cell else "is empty"
         place = f"line {line} (data row {self.rows[row] + 1}), column {name!r}"
         return InputError(f"{self.path}: {place} {fault}; {remedy}")
@@ -226,7 +250,7 @@ def read_table(source: str | Path, **options: Any) -> Table:
             sheet, variable, wanted = split_workbook(path, wanted, form)
             table = _from_sheet(path, sheet, form)
         else:
-            table = _from_sheet(path, split_text(path, form), form)
+            table = _from_text(path, read_lines(path, form), form)
     except InputError as error:
         raise type(error)(f"{path}: {error}") from None
     return replace(table, variable=variable, chosen=table.find(wanted) if wanted else None)
@@ -238,6 +262,23 @@ def split_source(source: str) -> tuple[Path, str]:
         if end and len(Path(source[:end]).name) < 256 and Path(source[:end]).exists():
             return Path(source[:end]), source[end + 1 :]
     raise InputError(f"there is no file {source!r}")
+
+
+def _from_text(path: Path, lines: list[str], form: TextFormat) -> Table:
+    """The rules judge a long file by its first rows, if bare numbers are all that follow."""
+    head = form.skip_rows + 2 * SAMPLE
+    with suppress(InputError):  # Reading every cell then finds the fault, if there is one.
+        if len(lines) > head:
+            table = _from_sheet(path, sheet := split_text(lines[:head], form), form)
+            body = lines[table.lines[0] - 1 :]
+            values = bare_numbers(body, sheet.delimiter, table.form.decimal or "")
+            if values is not None and values.shape[1] == len(table.names):
+                rows, mark = np.arange(len(body)), sheet.delimiter.strip(" ") or None
+                names = [line.split(mark)[0].strip() for line in body] if table.unnamed else None
+                return replace(
+                    table, cells=values, lines=table.lines[0] + rows, rows=rows, row_names=names
+                )
+    return _from_sheet(path, split_text(lines, form), form)
 
 
 def _from_sheet(path: Path, sheet: Sheet, form: TextFormat) -> Table:

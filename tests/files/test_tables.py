@@ -1,9 +1,11 @@
 """Files as people save them give the same numbers, or a message that names the cause."""
 
+from unittest.mock import patch
+
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.io import savemat
 
@@ -35,6 +37,7 @@ def read(tmp_path):
         (",x,y\n0,1.5,-2\n1,1250.25,3e-3\n2,7,8.5", {}),
         ('"x" "y"\n"1" 1.5 -2\n"2" 1250.25 3e-3\n"3" 7 8.5', {}),
         ("x;y\n1,5;-2\n1.250,25;0,003\n7;8,5", {"thousands": "."}),
+        ("x;y\n1,5;-2\n1\xa0250,25;0,003\n7;8,5", {"thousands": " "}),
         ('x,y\n1.5,-2\n"1,250.25",3e-3\n7,8.5', {"thousands": ","}),
         ("x\ty\r\n1,5\t-2\r\n1250,25\t3e-3\r\n7\t8,5".encode("utf-16"), {"encoding": "utf-16"}),
         ("Größe\nx;y\n1,5;-2\n1250,25;3e-3\n7;8,5".encode("cp1252"), {"encoding": "cp1252"}),
@@ -94,6 +97,7 @@ def test_ambiguity_names_the_option_that_settles_it(read, text, message, options
         ('x,y,z\n1,2,"a\n3,4,"b\n5,6,c', "line 2.*quotes"),
         ("x,y\n1,2\nx,y\n3,4", "line 3.*header is repeated"),
         ("x\n1".encode("utf-16-le"), "--encoding"),
+        ("x;y\n1.250,5;2,5", 'pass --thousands "."'),
         ("", "no rows"),
         ("x,y\n", "no rows"),
         ("x\n1".encode("utf-16"), "UTF-8.*--encoding"),
@@ -221,3 +225,57 @@ def test_binary_files(tmp_path):
     ]:
         with pytest.raises(ValueError, match=message):
             read_table(tmp_path / source).vector()
+
+
+def outcome(path, options):
+    try:
+        table = read_table(path, **options)
+        return table.matrix()[0].tolist(), table.names, table.labels, table.notes
+    except ValueError as error:
+        return str(error)
+
+
+ODD_CELLS = ["", " ", "1.234", "1,234", "2,5", "2.5", "1e999", "nan", "1_0", "-", "1e", "1 2", "#1"]
+ODD_CELLS += [
+    "1.",
+    ".5",
+    " +1E-3 ",
+    '"4"',
+    "1\n",
+    "\n\n1",
+    "1;2",
+    "1\t2",
+    "2j",
+    "Total",
+    "−1",
+    "1e 2",
+    "- 1",
+]
+
+
+@settings(max_examples=100, deadline=None)
+@given(
+    st.sampled_from([(",", "."), (";", ","), (";", "."), ("\t", ","), (" ", "."), (",", ",")]),
+    st.sampled_from(["", "a|b\n", "|b\n", "b\n", "Title\n\na|b\n", "# a|b\n", "0|1\n"]),
+    st.sampled_from(["{i}|{i}.25", "{i}|7", "{i}.5", "{i}", "{i}|7|"]),
+    st.dictionaries(st.sampled_from([0, 5, 410, 419]), st.sampled_from(ODD_CELLS), max_size=2),
+    st.sampled_from([{}, {"decimal": ","}, {"thousands": "."}, {"header": True}, {"skip_rows": 1}]),
+)
+def test_long_files_follow_the_same_rules(tmp_path_factory, marks, top, row, odd, options):
+    rows = [row.format(i=i + 1).replace(".", marks[1]).split("|") for i in range(420)]
+    for i, cell in odd.items():
+        rows[i][-1] = cell
+    path = tmp_path_factory.mktemp("table") / "a.txt"
+    path.write_text(top.replace("|", marks[0]) + "\n".join(map(marks[0].join, rows)), "utf-8")
+    with patch("postselect.files.tables.bare_numbers", return_value=None):
+        cell_by_cell = outcome(path, options)
+    assert outcome(path, options) == cell_by_cell
+
+
+@pytest.mark.parametrize("marks", [(",", "."), (";", ","), ("\t", "."), (" ", ".")])
+def test_long_clean_files_are_read_in_bulk(tmp_path, marks):
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(500, 2)), columns=["a", "b"])
+    frame.to_csv(tmp_path / "a.txt", sep=marks[0], decimal=marks[1], index=marks[0] != " ")
+    table = read_table(tmp_path / "a.txt")
+    assert np.array_equal(table.cells[:, -2:], frame)
+    assert table.matrix()[1] == ["a", "b"]
