@@ -1,17 +1,21 @@
 """Expectations over independent scalar observations, by double-exponential quadrature or by sums.
 
 The rule puts nodes at every scale around each cut, and the cuts are the support's ends, the mode,
-the places that the formulas single out, and the corners of the integrand.
+the places that the formulas single out, and the corners of the integrand. Counts that spread too
+far to add up are summed near the cuts and integrated between them.
 """
 
 from collections.abc import Callable, Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, reduce
+from itertools import pairwise
 from typing import Any
 
 import mpmath
 import numpy as np
 import sympy as sp
+from scipy import special
 
+from postselect.numeric import quadrature
 from postselect.numeric.arrays import Array, exp, is_exact, log, to_mpmath
 from postselect.numeric.models.arithmetic import (
     finite_or,
@@ -19,7 +23,7 @@ from postselect.numeric.models.arithmetic import (
     is_finite,
     real,
 )
-from postselect.numeric.models.model import NumericModel
+from postselect.numeric.models.compiled import Compiled
 from postselect.symbolic.errors import ConvergenceError, DerivationError, InputError
 from postselect.symbolic.models.corners import corners
 from postselect.symbolic.models.draws import INDEX, VALUE
@@ -30,6 +34,8 @@ Integrand = Callable[[Array, slice], Sequence[Array]]
 LEVELS = range(3, 12)
 """The step of the rule is 2^−level."""
 CHUNK = 2**19
+MOST_TERMS = 2**11
+"""Counts that spread further than this from their mode are not added up one by one."""
 
 
 class QuadratureError(ConvergenceError):
@@ -44,9 +50,10 @@ def tolerance(theta: Array) -> Any:
 class Observations:
     """The distribution of each observation of a model at θ: `rows` of them, or one for all."""
 
-    def __init__(self, numeric: NumericModel, theta: Array, is_varied: bool = False) -> None:
+    def __init__(self, numeric: Compiled, theta: Array, is_varied: bool = False) -> None:
         model, self.numeric, self.theta = numeric.model, numeric, theta
         self.support, self.is_exact = model.support, is_exact(theta)
+        self._ends = list(self.support.turn or (self.support.low, self.support.high))
         if model.draws is None:
             shape = [numeric.whole(size) for size in model.data.shape]
             mean = np.broadcast_to(real(numeric.mean(theta)), shape)
@@ -57,20 +64,29 @@ class Observations:
             self._moments = mean.ravel(), variance.ravel()
             is_varied |= any(np.any(part != part[0]) for part in self._moments)
         else:
-            self._term = numeric.per_draw([model.draws.term])
-            is_varied = is_varied or model.draws.term.has(INDEX)
+            term = model.draws.term
+            self._term = numeric.per_draw([term, *sp.Add.make_args(term)])
+            is_varied |= sp.Tuple(term, self.support.formulas).has(INDEX)
         self.rows = numeric.size if is_varied else 1
         self.weight = numeric.size // self.rows
         self.most_nodes = 0
 
     def log_density(self, x: Array, draws: slice) -> Array:
+        """It is NaN where its terms cancel to the last digit, as they may far out in a tail."""
         if self.numeric.model.draws is not None:
-            return real(self._term(self.theta if is_exact(x) else floats(self.theta), x, draws)[0])
+            value, rounding = self._log_density(x, draws)
+            return np.where(rounding > 1, np.nan, value)
         mean, variance = (p[draws] if is_exact(x) else floats(p[draws]) for p in self._moments)
         pi = +mpmath.pi if is_exact(x) else np.pi
         return -((x - mean) ** 2 / variance + log(2 * pi * variance)) / 2
 
-    def per_row(self, exprs: Sequence[Any], model: NumericModel, theta: Array) -> Array:
+    def _log_density(self, x: Array, draws: slice) -> tuple[Array, Array]:
+        """With the rounding error that comes from adding up its terms."""
+        value, *parts = self._term(self.theta if is_exact(x) else floats(self.theta), x, draws)
+        size = reduce(np.maximum, (np.abs(floats(finite_or(part, 0))) for part in parts))
+        return real(value), size * float(tolerance(x) / 2000)
+
+    def per_row(self, exprs: Sequence[Any], model: Compiled, theta: Array) -> Array:
         """(len(exprs), rows): formulas in the parameters of `model`, at each observation."""
         parts = model.per_draw(exprs)(theta, 0.0, slice(self.rows))
         return np.array([np.broadcast_to(part, self.rows) for part in parts]).reshape(-1, self.rows)
@@ -80,7 +96,7 @@ class Observations:
 
     @cached_property
     def ends(self) -> Array:
-        return self._per_row([self.support.low, self.support.high])
+        return self._per_row(self._ends)
 
     @property
     def width(self) -> Array:
@@ -93,14 +109,10 @@ class Observations:
     @cached_property
     def _rounding(self) -> Any:
         """The relative error of a density whose logarithm is a difference of large terms."""
-        draws = self.numeric.model.draws
-        if draws is None or self.support.points:
+        if self.numeric.model.draws is None or self.support.points:
             return 0.0
-        parts = self.numeric.per_draw(sp.Add.make_args(draws.term))
-        sizes = parts(floats(self.theta), self._bulk[0], slice(self.rows))
-        return (
-            tolerance(self.theta) / 2000 * max(np.abs(finite_or(size, 0)).max() for size in sizes)
-        )
+        mode = to_mpmath(self._bulk[0]) if self.is_exact else self._bulk[0]
+        return self._log_density(mode, slice(self.rows))[1].max()
 
     def density(self, x: Array) -> Array:
         """The normalised density of each observation at x (q, rows)."""
@@ -121,11 +133,15 @@ class Observations:
         marks = np.clip(
             np.vstack([floats(self._landmarks), finite_or(low, 0), finite_or(high, 0)]), low, high
         )
-        steps = 4.0 ** np.arange(0 if self.support.discrete else -40, 41)[:, None]
+        # A formula with a term for each count cannot be probed far out.
+        is_long = self.support.discrete and self.numeric.model.draws.term.has(sp.Sum, sp.Product)
+        steps = 4.0 ** np.arange(0 if self.support.discrete else -40, 6 if is_long else 41)[:, None]
         steps = np.vstack([-steps, steps])
 
         def height(x: Array) -> Array:
-            value = self.log_density(np.round(x) if self.support.discrete else x, slice(self.rows))
+            value = self.log_density(
+                np.clip(np.round(x), low, high) if self.support.discrete else x, slice(self.rows)
+            )
             return np.where((x >= low) & (x <= high) & np.isfinite(value), value, -np.inf)
 
         def pick(x: Array, place: Array) -> Array:
@@ -157,6 +173,8 @@ class Observations:
         if self.support.points:
             x = self._per_row(self.support.points)[:, draws]
             size, is_open = np.zeros(x.shape), np.zeros(x.shape, dtype=bool)
+        elif self.support.discrete and self._is_widespread:
+            x, size, is_open = self._blended(level, draws, cuts)
         elif self.support.discrete:
             low, high = floats(self.ends)[:, draws]
             mode, width = (part[draws] for part in self._bulk)
@@ -168,33 +186,79 @@ class Observations:
             is_open = ((steps == first) & (first > low)) | ((steps == last) & (last < high))
             x, size = as_numbers(np.minimum(steps, last)), np.where(steps <= last, 0, -np.inf)
         else:
-            x, size, is_open = self._pieces(level, draws, cuts)
+            x, size, is_open = self._pieces(level, draws, self._marks(draws, cuts))
         logs = finite_or(self.log_density(x, draws) + size, -np.inf)
         return x, exp(np.maximum(logs, as_numbers(-1e6))) * (logs > -1e6), is_open
 
-    def _pieces(self, level: int, draws: slice, cuts: Array | None) -> tuple[Array, Array, Array]:
-        (low, high), (mode, width) = self.ends[:, draws], (part[draws] for part in self._bulk)
-        is_finite = [not end.is_infinite for end in (self.support.low, self.support.high)]
-        given = [self._landmarks[:, draws], *([] if cuts is None else [cuts])]
-        marks = np.vstack(
-            [*given, *np.array([low, high])[is_finite], to_mpmath(mode) if self.is_exact else mode]
+    @cached_property
+    def _is_widespread(self) -> bool:
+        """Whether counts are too many to add up, and their formula is smooth between them."""
+        draws, (mode, width), (low, high) = self.numeric.model.draws, self._bulk, floats(self.ends)
+        if draws is None or not _is_smooth(draws.term):
+            return False
+        far = mode + np.array([[-1], [0], [1]]) * np.maximum(MOST_TERMS, 4 * width)
+        heights = np.where(
+            (far >= low) & (far <= high), self.log_density(far, slice(self.rows)), -np.inf
         )
-        is_marked = np.abs(floats(marks[:-1]) - mode).min(axis=0, initial=np.inf) < width / 4
-        marks = np.sort(np.clip(marks[:-1] if is_marked.all() else marks, low, high), axis=0)
-        pieces = []
-        for left, right in zip(marks[:-1], marks[1:], strict=True):
-            if np.any(left < right):
-                u, log_slope = _rule(level, -5.0, 5.0, self.is_exact and mpmath.mp.prec)
-                near = (right - left) / (1 + exp(2 * np.abs(u)))
-                size = log(near * 2 / (1 + exp(-2 * np.abs(u)))) + log_slope
-                pieces.append((np.where(u < 0, left + near, right - near), size))
-        for mark, sign, closed in zip((marks[0], marks[-1]), (-1, 1), is_finite, strict=True):
-            if not closed:
+        is_wide = np.minimum(width * 16, high - low).max() > MOST_TERMS
+        return bool(is_wide or np.any(heights[::2] > heights[1] - 100))
+
+    def _blended(self, level: int, draws: slice, cuts: Array | None) -> tuple[Array, Array, Array]:
+        """Σ f = Σ (1 − u)·f + ∫ u·f, where u rises smoothly from 0 at each cut to 1 far from it.
+
+        By Poisson's summation formula the error is exp(−π²·rise²).
+        """
+        rise = float(-log(tolerance(self.theta) / 1e6)) ** 0.5 / np.pi
+        # It moves with the level, so that a function that is not smooth shows as an error.
+        middle = np.pi * rise**2 + level / 2
+        marks = self._marks(draws, cuts)
+        erfc = np.frompyfunc(mpmath.erfc, 1, 1) if self.is_exact else special.erfc
+
+        def share(x: Array) -> Array:
+            gaps = np.abs(x[:, None] - marks)
+            shares, is_rising = np.ones_like(gaps), gaps < 2 * middle
+            shares[is_rising] = erfc((middle - gaps[is_rising]) / rise) / 2
+            return np.prod(shares, axis=1)
+
+        steps = np.arange(-np.ceil(2 * middle), 2 * middle + 1)[:, None, None]
+        near = np.sort((np.round(floats(marks)) + steps).reshape(-1, marks.shape[1]), axis=0)
+        low, high = floats(self.ends)[:, draws]
+        is_new = (np.diff(near, axis=0, prepend=-np.inf) > 0) & (near >= low) & (near <= high)
+        near = np.clip(near, low, high)
+        near = to_mpmath(near) if self.is_exact else near
+        x, size, is_open = self._pieces(level + 2, draws, marks)
+        counts = (np.abs(floats(x)[:, None] - floats(marks)).min(axis=1) > 0.5).any(axis=1)
+        x, size, is_open = x[counts], size[counts], is_open[counts]
+        # Beside what cannot be computed, a term stands for all that is left out.
+        lost = np.pad(~is_finite(self.log_density(x, draws)), ((1, 1), (0, 0)))
+        return (
+            np.vstack([near, x]),
+            np.vstack([log((1 - share(near)) * is_new), size + log(share(x))]),
+            np.vstack([np.zeros(near.shape, bool), is_open | lost[2:] | lost[:-2]]),
+        )
+
+    def _marks(self, draws: slice, cuts: Array | None) -> Array:
+        """The cuts (m, r), in order."""
+        (low, high), (mode, width) = self.ends[:, draws], (part[draws] for part in self._bulk)
+        ends = np.array([low, high])[[not end.is_infinite for end in self._ends]]
+        marks = np.vstack([self._landmarks[:, draws], *([] if cuts is None else [cuts]), *ends])
+        if not np.all(np.abs(floats(marks) - mode).min(axis=0, initial=np.inf) < width / 4):
+            marks = np.vstack([marks, mode])
+        return np.sort(np.clip(to_mpmath(marks) if self.is_exact else marks, low, high), axis=0)
+
+    def _pieces(self, level: int, draws: slice, marks: Array) -> tuple[Array, Array, Array]:
+        width = self.width[draws]
+        pieces = [
+            quadrature.between(left, right, level)
+            for left, right in pairwise(marks)
+            if np.any(left < right)
+        ]
+        for mark, sign, end in zip((marks[0], marks[-1]), (-1, 1), self._ends, strict=True):
+            if end.is_infinite:
                 is_heavy = np.any(self.log_density(floats(mark) + sign * width * 1e6, draws) > -1e4)
                 reach = (9.0 if self.is_exact else 6.0) if is_heavy else 3.0
-                u, log_slope = _rule(level, -5.5, reach, self.is_exact and mpmath.mp.prec)
                 scale = to_mpmath(width) if self.is_exact else width
-                pieces.append((mark + sign * scale * exp(u), u + log(scale) + log_slope))
+                pieces.append(quadrature.beyond(mark, sign * scale, level, reach))
         ends = [
             np.isin(np.arange(len(x)), (0, len(x) - 1))[:, None] & np.ones(x.shape, bool)
             for x, _ in pieces
@@ -253,12 +317,10 @@ class Observations:
         return total, max(tail, aim / 200) if error < aim else error
 
 
-@lru_cache(maxsize=32)
-def _rule(level: int, first: float, last: float, precision: int) -> tuple[Array, Array]:
-    """u = π/2·sinh t at equal steps of t, and the logarithm of du, as columns."""
-    t = np.arange(first * 2**level, last * 2**level + 1)[:, None] / 2**level
-    growth, quarter = (exp(to_mpmath(t)), mpmath.pi / 4) if precision else (np.exp(t), np.pi / 4)
-    return (growth - 1 / growth) * quarter, log((growth + 1 / growth) * quarter / 2**level)
+def _is_smooth(term: sp.Expr) -> bool:
+    """Whether a formula for counts means something between them."""
+    steps = term.atoms(sp.floor, sp.ceiling, sp.Mod, sp.Sum, sp.Product, sp.KroneckerDelta)
+    return not any(node.has(VALUE) for node in steps)
 
 
 @lru_cache(maxsize=256)

@@ -11,7 +11,7 @@ from sympy.matrices.expressions.matexpr import MatrixElement
 from postselect.symbolic.errors import InputError
 from postselect.symbolic.matrices.trees import as_expression
 from postselect.symbolic.models.floats import without_floats
-from postselect.symbolic.models.parameters import as_symbols
+from postselect.symbolic.models.parameters import as_symbols, named_symbols
 
 # Fixed dummy indices keep a pickled model equal to itself in another process.
 INDEX = sp.Dummy("i", dummy_index=5001, integer=True, nonnegative=True)
@@ -29,10 +29,21 @@ class Support:
     high: sp.Expr = sp.oo
     discrete: bool = False
     points: tuple[sp.Expr, ...] = ()
+    turn: sp.Tuple | None = None
+    """For an angle, which may take any value: the ends of the period that expectations cover."""
 
     @property
     def free_symbols(self) -> set[sp.Basic]:
-        return sp.Tuple(self.low, self.high, *self.points).free_symbols
+        return named_symbols(self.low, self.high, *self.points) - {INDEX}
+
+    @property
+    def formulas(self) -> sp.Tuple:
+        return sp.Tuple(self.low, self.high, sp.Tuple(*self.points), self.turn or ())
+
+    def with_formulas(self, formulas: sp.Tuple) -> "Support":
+        """The same kind of support, after a substitution in its `formulas`."""
+        low, high, points, turn = formulas
+        return Support(low, high, self.discrete, tuple(points), turn or None)
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from postselect.symbolic.matrices.simplify import simplify
 from postselect.symbolic.matrices.trees import as_expression
 from postselect.symbolic.models.closed_forms import bounded, summed, tidy
 from postselect.symbolic.models.draws import INDEX, VALUE, Draws, Support, entry_of
+from postselect.symbolic.models.exponential_families import exponential_family
 from postselect.symbolic.models.families import SIGN, Law, Z, law_of, transform
 from postselect.symbolic.models.floats import widened, without_floats
 from postselect.symbolic.models.log_densities import normal_term
@@ -102,7 +103,8 @@ def _independent(
         expr = expr.xreplace(stand_ins)
         whole = expr
         for entry, place in used.items():
-            one = Draws(draws.term.xreplace({INDEX: place}), sp.S.One, draws.support)
+            term, ends = sp.Tuple(draws.term, draws.support.formulas).xreplace({INDEX: place})
+            one = Draws(term, sp.S.One, draws.support.with_formulas(ends), draws.is_normalised)
             # One entry's mean of zero must not hide that another's does not exist.
             mean_of(whole.xreplace({stand_ins[entry]: VALUE}), one, conditions)
             expr = mean_of(expr.xreplace({stand_ins[entry]: VALUE}), one, conditions)
@@ -150,6 +152,8 @@ def mean_of(expr: sp.Expr, draws: Draws, conditions: Conditions) -> sp.Expr:
         return expr
     law = law_of(draws)
     if law is None:
+        if family := exponential_family(draws):
+            return family.mean(expr)
         raise DerivationError("the distribution is not one whose moments are known")
     # Central moments are small differences of raw ones, so floats need room.
     expr, value, *shape = map(widened, (expr, law.value, *law.shape))

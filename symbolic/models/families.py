@@ -49,6 +49,7 @@ def law_of(draws: Draws) -> Law | None:
         law = _counting(terms, width)
     else:
         law = _on_the_half_line(terms) if width.is_infinite else _on_an_interval(terms, width)
+        law = law or (_of_the_logarithm(shifted, excess) if width.is_infinite else None)
     return law and Law(law.kind, law.shape, support.low + law.value)
 
 
@@ -66,6 +67,11 @@ def is_unimodal(draws: Draws, params: tuple[sp.Basic, ...]) -> bool:
 
 def _collect(term: sp.Expr) -> dict[sp.Expr, sp.Expr]:
     """{function of VALUE: coefficient}, without the constant."""
+    return {function: weight for function, weight in collected(term).items() if function != 1}
+
+
+def collected(term: sp.Expr) -> dict[sp.Expr, sp.Expr]:
+    """{function of VALUE: coefficient}, where the constant is the coefficient of 1."""
     terms: dict[sp.Expr, sp.Expr] = {}
 
     def add(expr: sp.Expr, weight: sp.Expr) -> None:
@@ -74,14 +80,16 @@ def _collect(term: sp.Expr) -> dict[sp.Expr, sp.Expr]:
             scale, base = rest.base.as_independent(VALUE, as_Add=False)
             factor, rest = factor * scale**rest.exp, base**rest.exp
         if isinstance(rest, sp.log) and not (rest.args[0] / VALUE).has(VALUE):
-            rest = sp.log(VALUE)
+            rest = sp.log(VALUE) + sp.log(rest.args[0] / VALUE)
         if rest.is_Mul or (rest.is_Pow and rest.base.is_Add):
-            rest = sp.expand(rest, log=False, power_exp=False, power_base=False, deep=False)
+            squares = (sp.expand_multinomial(part, deep=False) for part in sp.Mul.make_args(rest))
+            rest = sp.expand_mul(sp.Mul(*squares), deep=False)
         if rest.is_Add:
             for part in rest.args:
                 add(part, weight * factor)
-        elif rest.has(VALUE):
-            terms[rest] = terms.get(rest, 0) + weight * factor
+        else:
+            scale, rest = rest.as_independent(VALUE, as_Add=False)
+            terms[rest] = terms.get(rest, 0) + weight * factor * scale
 
     add(term, sp.S.One)
     return {function: weight for function, weight in terms.items() if weight != 0}
@@ -136,12 +144,15 @@ def _on_the_half_line(terms: dict[sp.Expr, sp.Expr]) -> Law | None:
         # A symbolic power is only real for a positive scale.
         scale = sp.powdenest((-1 / weight) ** (1 / power), force=not power.is_number)
         return Law("gamma", (sp.factor(order / power),), scale * Z ** (1 / power))
-    if function == sp.log(VALUE) ** 2:
-        variance = -1 / (2 * weight)
-        return Law("norm", (), sp.exp(sp.factor(order * variance) + sp.sqrt(variance) * Z))
     if isinstance(function, sp.log) and (line := _line(function.args[0])):  # Pareto, F
         return Law("beta prime", (order, sp.expand(-weight - order)), line[1] / line[0] * Z)
     return None
+
+
+def _of_the_logarithm(term: sp.Expr, x: sp.Symbol) -> Law | None:
+    """Lognormal, log-logistic, log-Cauchy: log x is of a known family."""
+    law = _on_the_line(term.xreplace({x: sp.exp(VALUE)}) + VALUE)
+    return law and Law(law.kind, law.shape, sp.exp(law.value))
 
 
 def _on_an_interval(terms: dict[sp.Expr, sp.Expr], width: sp.Expr) -> Law | None:

@@ -83,7 +83,9 @@ def _unused(name: str, *exprs: Any) -> str:
 def independent_fields(
     term: sp.Expr, count: Any, support: Support, name: str, covariates: Any, index: Any
 ) -> dict[str, Any]:
-    term, count, constants = per_draw(term, count, covariates, index)
+    both = sp.Tuple(term, support.formulas)
+    (term, formulas), count, constants = per_draw(both, count, covariates, index)
+    support = support.with_formulas(formulas)
     data = sp.MatrixSymbol(_unused(name, term), count, 1)
     return {
         "log_pdf": sp.Sum(

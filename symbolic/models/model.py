@@ -169,6 +169,14 @@ class Model:
         variance = variance_of(cov)
         if mean.is_Matrix and mean.shape == (1, 1) and count is not None:
             mean = mean[0, 0]
+        if not mean.is_Matrix and variance is not None and cov.is_Matrix and cov.rows != 1:
+            # A multiple of the identity says how long one vector is, as any other matrix does.
+            if not (covariates or index is not None or free_indices(mean)):
+                mean = by_entry(mean, cov.rows)
+            elif count in (None, cov.rows):
+                count = sp.S(cov.rows)
+            else:
+                raise InputError(f"cov has {cov.rows} rows, but there are {count} observations")
         if not mean.is_Matrix and variance is not None:
             (mean, variance), count, found = per_draw(
                 sp.Tuple(mean, variance), count, covariates, index
@@ -217,10 +225,10 @@ class Model:
         **options: Any,
     ) -> "Model":
         """`n` independent draws of a sympy.stats variable X, or of a + b·X."""
-        term, support, name = log_density(variable)
+        term, support, name, is_builtin = log_density(variable)
         count = as_count(n, None)
         curvature = sp.factor_terms(term.diff(VALUE, 2)) if term.is_polynomial(VALUE) else VALUE
-        if support == Support() and not curvature.has(VALUE):
+        if is_builtin and support == Support() and not curvature.has(VALUE):
             from sympy.stats.rv import random_symbols
 
             source = random_symbols(variable)[0]
@@ -230,7 +238,7 @@ class Model:
                 mean, -1 / curvature, params, n=count, covariates=covariates, index=index, **options
             )
         fields = independent_fields(term, count, support, name, covariates, index)
-        fields["draws"] = dataclasses.replace(fields["draws"], is_normalised=True)
+        fields["draws"] = dataclasses.replace(fields["draws"], is_normalised=is_builtin)
         return _build(fields, params, **options)
 
     @property
