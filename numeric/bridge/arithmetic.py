@@ -42,7 +42,7 @@ def _completed(quick: Callable[..., Any], exact: Callable[..., Any]) -> Callable
         args = np.broadcast_arrays(*args)
         undefined = undefined & np.isfinite(args).all(axis=0)
         value = np.array(value)
-        with working_digits(10):
+        with working_digits(25):
             value[undefined] = exact(*(arg[undefined] for arg in args))
         return value[()]
 

@@ -83,7 +83,7 @@ class LogCode(Lines):
         args = [self.real(arg + int(isinstance(expr, sp.factorial))) for arg in expr.args]
         if isinstance(expr, LOGGED):
             size = call(f"log_{type(expr).__name__}", *args)
-            if isinstance(expr, sp.erfc | sp.besselk | sp.uppergamma) or _has_positive_args(expr):
+            if isinstance(expr, sp.erfc | sp.besselk) or _has_positive_args(expr):
                 return 1, size
             return call("sign_bit", expr), size
         (x,) = args

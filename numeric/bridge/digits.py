@@ -13,6 +13,7 @@ from typing import Any
 import mpmath as mp
 import numpy as np
 
+from postselect.numeric.bridge.operations import Program
 from postselect.numeric.bridge.special_functions import IN_MPMATH
 from postselect.symbolic.errors import ConvergenceError
 
@@ -20,36 +21,13 @@ Names = dict[str, Any]
 
 _EXTRA_DIGITS = (0, 100, 400, 1600)
 _NUMBERS = (mp.mpf, mp.mpc)
-_LOSSLESS = [
-    "floor",
-    "ceil",
-    "sign",
-    "absolute",
-    "real",
-    "imag",
-    "conj",
-    "mod",
-    "maximum",
-    "minimum",
-    "heaviside",
-    "dirac",
-    "gammasgn",
-    "sign_bit",
-    "divide",
-    "sqrt",
-]
-_EXACT_AT_INTEGERS = ("gamma", "binom", "beta")
-_SATURATING = ("erf", "erfc", "log_erfc", "tanh", "zeta", "lower_gamma", "log_lowergamma")
-_SUMMING = [
-    "dot",
-    "diagonal_of_product",
-    "add_up",
-    "sum_over",
-    "solve",
-    "slogdet",
-    "matrix_power",
-    "matrix_exponential",
-]
+_JUMPS = {"floor", "ceil", "mod", "sign", "heaviside", "pick"}
+_LOSSLESS = {*_JUMPS, "absolute", "real", "imag", "conj", "maximum", "minimum", "divide", "sqrt"}
+_LOSSLESS |= {"dirac", "gammasgn", "sign_bit"}
+_EXACT_AT_INTEGERS = {"gamma", "binom", "beta"}
+_SATURATING = {"erf", "erfc", "log_erfc", "tanh", "zeta", "lower_gamma", "log_lowergamma"}
+_SUMMING = {"dot", "diagonal_of_product", "add_up", "sum_over", "solve", "slogdet"}
+_SUMMING |= {"matrix_power", "matrix_exponential"}
 
 
 def _magnitudes(numbers: Iterable[Any]) -> list[int]:
@@ -58,22 +36,25 @@ def _magnitudes(numbers: Iterable[Any]) -> list[int]:
     return [exponent + bits for _, mantissa, exponent, bits in parts if mantissa]
 
 
-def _shaken(value: Any, seed: int) -> Any:
-    if not isinstance(value, _NUMBERS):
-        return value
-    noise = seed * 2654435761 % 1009 - 504.5
-    return value + value * mp.ldexp(noise, 2 - mp.mp.prec)
-
-
 class _Shaker:
     """Replacements for the operations, and a record of the sizes that they met."""
 
-    def __init__(self) -> None:
+    def __init__(self, direction: int = 1) -> None:
+        self._direction = direction
         self.sizes: list[int] = []
         self.saturated = False
         self._random = random.Random(0)
 
-    def replacement(self, name: str, function: Any) -> Any:
+    def run(self, run: Callable[[Names], list[Any]], names: Names) -> list[Any]:
+        return run({name: self._replacement(name, function) for name, function in names.items()})
+
+    def _shaken(self, value: Any, seed: int) -> Any:
+        if not isinstance(value, _NUMBERS):
+            return value
+        noise = self._direction * (seed * 2654435761 % 1009 - 504.5)
+        return value + value * mp.ldexp(noise, 2 - mp.mp.prec)
+
+    def _replacement(self, name: str, function: Any) -> Any:
         if name in ("add", "subtract"):
             return partial(self._sum, function)
         if name in _SUMMING:
@@ -91,7 +72,7 @@ class _Shaker:
             self._record((x, y))
             sizes, value = _magnitudes((x, y)), function(x, y)
             is_lossy = sizes and max(sizes) - min(sizes) > mp.mp.prec // 2
-            return _shaken(value, hash((x, y))) if is_lossy else value
+            return self._shaken(value, hash((x, y))) if is_lossy else value
 
         if not (np.asarray(a).dtype.hasobject or np.asarray(b).dtype.hasobject):
             return function(a, b)
@@ -106,7 +87,7 @@ class _Shaker:
             sizes = _magnitudes(array.flat)
             spread += max(sizes, default=0) - min(sizes, default=0)
         if spread > mp.mp.prec // 3:
-            shake = np.frompyfunc(lambda x: _shaken(x, self._random.getrandbits(32)), 1, 1)
+            shake = np.frompyfunc(lambda x: self._shaken(x, self._random.getrandbits(32)), 1, 1)
             args = tuple(shake(a) if any(a is array for array in arrays) else a for a in args)
         return function(*args)
 
@@ -123,7 +104,7 @@ class _Shaker:
             if name in _SATURATING and function(*point[:-1], 2 * point[-1]) == value:
                 self.saturated = True
             # The same arguments get the same error, so that f(a) − f(b) is 0 when a is b.
-            return _shaken(value, hash((*name.encode(), *point)))
+            return self._shaken(value, hash((*name.encode(), *point)))
 
         return np.frompyfunc(at_point, 1 + len(args), 1)(function(*args), *args)
 
@@ -134,20 +115,25 @@ class _Shaker:
         return self.saturated or reach > mp.mp.prec // 4
 
 
-def confirmed(run: Callable[[Names], list[Any]], names: Names, dps: int) -> list[Any]:
+def confirmed(
+    program: Program, run: Callable[[Names], list[Any]], names: Names, dps: int
+) -> list[Any]:
     """`run(names)`, at a precision that rises until each entry has `dps` digits."""
+    has_jumps = any(operation.name in _JUMPS for operation in program.operations)
     before: list[Any] = []
     shaker = _Shaker()
     for extra in _EXTRA_DIGITS:
         earlier, shaker = shaker, _Shaker()
         with mp.extradps(extra):
-            rough = run({name: shaker.replacement(name, f) for name, f in names.items()})
+            rough = shaker.run(run, names)
+            # A value on the edge of a jump crosses it in one direction only.
+            mirrored = _Shaker(-1).run(run, names) if has_jumps else rough
             is_final = extra >= 400 and not shaker.may_have_lost(earlier)
         with mp.extradps(extra + dps + 15):
             fine = run(names)
         settle = np.frompyfunc(partial(_settled, dps=dps, is_final=is_final), 4, 1)
         with np.errstate(all="ignore"):
-            pairs = list(zip(rough, fine, strict=True))
+            pairs = list(zip(map(_farther, rough, mirrored, fine), fine, strict=True))
             settled = [settle(*now, *old) for now, old in zip(pairs, before or pairs, strict=True)]
         if all(entry is not None for value in settled for entry in np.ravel(value)):
             return settled
@@ -156,6 +142,9 @@ def confirmed(run: Callable[[Names], list[Any]], names: Names, dps: int) -> list
         f"over {extra} digits cancel in this expression; raise dps, or write it so that no "
         "large terms cancel"
     )
+
+
+_farther = np.frompyfunc(lambda a, b, fine: b if abs(b - fine) > abs(a - fine) else a, 3, 1)
 
 
 def _settled(rough: Any, fine: Any, old_rough: Any, old: Any, dps: int, is_final: bool) -> Any:

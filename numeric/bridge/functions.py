@@ -144,7 +144,9 @@ class Function:
             check_values(self._given, dict(zip(self.program.values, bound, strict=True)))
             if self.dps is not None:
                 names = self._runner.exact_names
-                results = confirmed(lambda names: self._run(values, names)[0], names, self.dps)
+                results = confirmed(
+                    self.program, lambda names: self._run(values, names)[0], names, self.dps
+                )
         for result in results:
             if (undefined := np.asarray(result != result)).any():
                 where = f" at index {np.argwhere(undefined)[0].tolist()}" if undefined.ndim else ""

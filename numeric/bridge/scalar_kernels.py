@@ -28,11 +28,32 @@ def lambert(value: Any) -> Any:
     return root if np.iscomplexobj(value) else np.where(root.imag == 0, root.real, np.nan)
 
 
+def jv(order: Any, x: Any) -> Any:
+    return np.where(abs(x) < 1e8, special.jv(order, x), np.nan)
+
+
+def yv(order: Any, x: Any) -> Any:
+    return np.where(abs(x) < 1e8, special.yv(order, x), np.nan)
+
+
+def beta(a: Any, b: Any) -> Any:
+    is_large = (np.minimum(a, b) > 0) & (np.maximum(a, b) > 1e4)
+    value = special.beta(a, b)
+    return np.where(is_large, np.exp(log_beta(a, b)), value) if is_large.any() else value
+
+
+def binom(n: Any, k: Any) -> Any:
+    value, is_inside = special.binom(n, k), (k >= 0) & (k <= n)
+    if (is_large := is_inside & (n > 1e4) & (np.minimum(k, n - k) >= 20)).any():
+        value = np.where(is_large, np.exp(-log_beta(n - k + 1, k + 1) - np.log1p(n)), value)
+    is_whole = (n % 1 == 0) & (k % 1 == 0)
+    return np.where(is_whole | (abs(n) > 1e-6) & (is_inside | (abs(k) < 100)), value, np.nan)
+
+
 def spherical_bessel(order: Any, x: Any) -> Any:
-    is_whole = (order % 1 == 0) & (order >= 0)
-    if np.all(is_whole):
+    if np.all((order % 1 == 0) & (order >= 0)):
         return special.spherical_jn(np.asarray(order, int), x)
-    return np.sqrt(np.pi / 2) / np.sqrt(x) * special.jv(order + 0.5, x)
+    return np.sqrt(np.pi / 2) / np.sqrt(x) * jv(order + 0.5, x)
 
 
 def polygamma(order: Any, x: Any) -> Any:
@@ -82,14 +103,18 @@ def log_besselk(order: Any, x: Any) -> Any:
 def log_beta(a: Any, b: Any) -> Any:
     # SciPy subtracts log gammas unless one argument is a million times the other.
     small, large = np.minimum(a, b), np.maximum(a, b)
+    if not np.any(large > 1e4):
+        return special.betaln(a, b)
     rising = log_in_range(special.poch(large, small))
     is_apart = (small > 0) & (large > 1e4) & ~np.isnan(rising)
     return np.where(is_apart, special.gammaln(small) - rising, special.betaln(a, b))
 
 
 def log_binomial(n: Any, k: Any) -> Any:
-    value = abs(special.binom(n, k))
-    return np.where(value == np.inf, -special.betaln(n - k + 1, k + 1) - np.log1p(n), np.log(value))
+    value = abs(binom(n, k))
+    if not (overflows := value == np.inf).any():
+        return np.log(value)
+    return np.where(overflows, -log_beta(n - k + 1, k + 1) - np.log1p(n), np.log(value))
 
 
 def log_lowergamma(a: Any, x: Any) -> Any:

@@ -71,7 +71,7 @@ FUNCTIONS: dict[Any, tuple[str, Any]] = {
     sp.erfcinv: ("erfcinv", _erfcinv),
     sp.binomial: ("binom", mp.binomial),
     sp.polygamma: ("polygamma", _polygamma),
-    sp.besseli: ("iv", mp.besseli),
+    sp.besseli: ("iv", lambda n, x: mp.besseli(abs(n) if mp.isint(n) else n, x)),
     sp.besselj: ("jv", mp.besselj),
     sp.besselk: ("kv", mp.besselk),
     sp.bessely: ("yv", mp.bessely),
@@ -79,7 +79,7 @@ FUNCTIONS: dict[Any, tuple[str, Any]] = {
     sp.Ei: ("expi", mp.ei),
     sp.LambertW: ("lambert", mp.lambertw),
     sp.lowergamma: ("lower_gamma", _lower_gamma),
-    sp.uppergamma: ("upper_gamma", mp.gammainc),
+    sp.uppergamma: ("upper_gamma", lambda a, x: mp.gammainc(a, x) if x or mp.re(a) > 0 else mp.inf),
 }
 # These have a kernel `log_<name>` for the log of their size.
 LOGGED = (sp.erfc, sp.besseli, sp.besselk, sp.lowergamma, sp.uppergamma, sp.beta, sp.binomial)
