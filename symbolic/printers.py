@@ -6,191 +6,16 @@ from typing import Any
 import sympy as sp
 from sympy.printing.latex import LatexPrinter
 from sympy.printing.precedence import PRECEDENCE
-from sympy.printing.pretty.pretty_symbology import greek_unicode
 from sympy.printing.str import StrPrinter
 
-from postselect.symbolic.matrices.algebra import joined
-from postselect.symbolic.matrices.indices import is_delta
-from postselect.symbolic.matrices.normal import canonical, conjugate
-from postselect.symbolic.matrices.trees import Explicit, free, is_matrix, nodes, raw
+from postselect.symbolic.layout import Layout, is_derivative
+from postselect.symbolic.names import GREEK, name_in_latex
 
 _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
-_SUBSCRIPTS = str.maketrans("₀₁₂₃₄₅₆₇₈₉", "0123456789")
-GREEK = {**greek_unicode, "lambda": "λ", "Lambda": "Λ", "vartheta": "ϑ", "varphi": "φ"}
-_MATH = {letter: name for name, letter in GREEK.items() if name.lower() != "lamda"}
-_MATH = {letter: sp.latex(sp.Symbol(name)) for letter, name in _MATH.items()} | {
-    "⊥": r"\perp", "∇": r"\nabla", "²": "{}^2", "ᵀ": r"{}^\top", "−": "-", "×": r"\times",
-    "≤": r"\le", "≥": r"\ge", "∞": r"\infty", "→": r"\to", "≈": r"\approx", "∂": r"\partial",
-    "χ": r"\chi", "·": r"\cdot", "‖": r"\|", "|": "|", "<": "<", ">": ">", "\\": r"\backslash",
-    "~": r"\sim", "^": r"\hat{\ }", **{chr(0x2080 + k): f"{{}}_{k}" for k in range(10)},
-}  # fmt: skip
-# A name may be typed in LaTeX, as \hat{\theta}, so long as it uses only these commands.
-_COMMANDS = {*GREEK, "hat", "bar", "tilde", "perp", "mathbf", "boldsymbol", "mathrm", "ell"}
-_COMMANDS |= {"varepsilon", "star", "prime", "mathcal", "widehat", "overline"}
+_WORD = re.compile(r"\\[A-Za-z]+|[A-Za-z]+")
 
 
-def escape(words: str) -> str:
-    """Plain text for LaTeX's text mode, with nothing in it left to run."""
-
-    def one(letter: str) -> str:
-        if letter in _MATH:
-            return f"${_MATH[letter]}$"
-        if letter in "#$%&_{}":
-            return "\\" + letter
-        return " " if letter.isspace() else letter if " " < letter < "ſ" else "?"
-
-    return "".join(map(one, words))
-
-
-def _is_safe(name: str) -> bool:
-    """Whether SymPy may set this name as mathematics."""
-    if re.fullmatch(r"[A-Za-z][A-Za-z0-9]*([_^]{1,2}[A-Za-z0-9]+)*", name) and "^^" not in name:
-        return True
-    flat = name
-    while (inner := re.sub(r"\{[^{}]*\}", "x", flat)) != flat:
-        flat = inner
-    shaped = re.fullmatch(r"[A-Za-z0-9\\]+(_\\?[A-Za-z0-9]+)?(\^\\?[A-Za-z0-9]+)?'*", flat)
-    commands = set(re.findall(r"\\([A-Za-z]*)", name))
-    letters = re.fullmatch(r"[\w\\{}^,+\-() ']+", name, re.ASCII) and "^^" not in name
-    return bool(shaped and letters) and commands <= _COMMANDS
-
-
-def signed_parts(expr: Any) -> tuple[bool, Any, list[Any]]:
-    """Whether a term is negative, its scalar without the sign, and its matrices."""
-    args = expr.args if isinstance(expr, sp.MatMul) else (expr,)
-    scalar = sp.Mul(*(arg for arg in args if not is_matrix(arg)))
-    parts = sp.Add.make_args(scalar)
-    negative = all(part.could_extract_minus_sign() for part in parts)
-    return negative, -scalar if negative else scalar, [arg for arg in args if is_matrix(arg)]
-
-
-def signed_terms(expr: Any) -> list[tuple[bool, Any]]:
-    """The terms of a sum as (negative, size), with a positive one first if there is one."""
-    parts = expr.args if is_matrix(expr) else expr.as_ordered_terms()
-    found = []
-    for part in parts if isinstance(expr, sp.Add) else [expr]:
-        negative, scalar, matrices = signed_parts(part)
-        factors = ([] if scalar == 1 and matrices else [scalar]) + matrices
-        found.append((negative, joined(tuple(factors))))
-    first = next((k for k, (negative, _) in enumerate(found) if not negative), 0)
-    if isinstance(expr, sp.MatAdd) and expr.shape[1] != 1:
-        return found
-    return [found[first], *found[:first], *found[first + 1 :]]
-
-
-def _adjoint_of(expr: Any) -> Any:
-    """M, if `expr` is the transposed sum of conjugates that the normal form makes of Mᴴ."""
-
-    def marks(matrix: Any) -> int:
-        return sum(isinstance(node, sp.Adjoint) for node in nodes(matrix))
-
-    if isinstance(expr.arg, sp.MatAdd) and marks(expr.arg):
-        plain = conjugate(canonical(expr.arg))
-        return plain if marks(plain) < marks(expr.arg) else None
-    return None
-
-
-class _Layout:
-    """What both printers share. They differ in the templates and in how scalars are set."""
-
-    forms: dict[str, str]
-    _print: Any
-
-    def _form(self, name: str, *parts: Any) -> str:
-        return self.forms[name] % tuple(p if isinstance(p, str) else self._print(p) for p in parts)
-
-    def _factor(self, expr: Any, tight: bool = False) -> str:
-        loose = (sp.Add, sp.Mul, sp.HadamardProduct) + (sp.Transpose, sp.Adjoint, sp.MatPow) * tight
-        if isinstance(expr, sp.MatAdd) and expr.rows == 1 and expr.cols != 1 and not tight:
-            # SymPy multiplies out the transpose of x − Hθ.
-            return self._print(raw(sp.Transpose, expr.T))
-        loosely = isinstance(expr, loose) or isinstance(expr, Explicit) and expr.shape == (1, 1)
-        return self._form("group", expr) if loosely else self._print(expr)
-
-    def _print_Add(self, expr: Any, order: Any = None) -> str:
-        terms = signed_terms(expr)
-        text = "".join(f" {'-' if minus else '+'} {self._term(size)}" for minus, size in terms)
-        return ("-" if terms[0][0] else "") + text[3:]
-
-    _print_MatAdd = _print_Add
-
-    def _cell(self, expr: Any) -> str:
-        return self._print(expr[0] if isinstance(expr, Explicit) and len(expr) == 1 else expr)
-
-    def _term(self, expr: Any) -> str:
-        return self._form("group", expr) if isinstance(expr, sp.Add) else self._print(expr)
-
-    def _print_MatMul(self, expr: Any) -> str:
-        negative, scalar, matrices = signed_parts(expr)
-        factors = [self._factor(matrix) for matrix in matrices]
-        return ("-" if negative else "") + self._scaled(scalar, " ".join(factors))
-
-    def _scaled(self, scalar: Any, matrices: str) -> str:
-        if scalar == 1:
-            return matrices
-        factors = sp.Mul.make_args(scalar)
-        ends_open = isinstance(factors[-1], sp.Sum | sp.Product) or self._is_quadratic(scalar)
-        loose = scalar.is_Add or ends_open
-        return f"{self._form('group', scalar) if loose else self._print(scalar)} {matrices}"
-
-    def _print_Transpose(self, expr: Any) -> str:
-        if (plain := _adjoint_of(expr)) is not None:
-            return self._form("adjoint", self._factor(plain, True))
-        return self._form("transpose", self._factor(expr.arg, True))
-
-    def _print_Adjoint(self, expr: Any) -> str:
-        if isinstance(expr.arg, sp.Transpose):
-            return self._form("conjugate", self._factor(expr.arg.arg, True))
-        return self._form("adjoint", self._factor(expr.arg, True))
-
-    def _print_Inverse(self, expr: Any) -> str:
-        if isinstance(expr.arg, sp.Transpose):
-            return self._form("inverse transpose", self._factor(expr.arg.arg, True))
-        return self._form("inverse", self._factor(expr.arg, True))
-
-    def _print_Trace(self, expr: Any) -> str:
-        if expr.arg.shape != (1, 1):
-            return self._form("trace", expr.arg)
-        bare = isinstance(expr.arg, sp.MatMul) and all(map(is_matrix, expr.arg.args))
-        return self._print(expr.arg) if bare else self._factor(expr.arg)
-
-    def _print_Determinant(self, expr: Any) -> str:
-        return self._form("determinant", expr.arg)
-
-    def _print_DiagMatrix(self, expr: Any) -> str:
-        return self._form("diagonal", expr.args[0])
-
-    def _print_HadamardProduct(self, expr: Any) -> str:
-        return self.forms["hadamard"].join(map(self._factor, expr.args))
-
-    def _print_MatrixElement(self, expr: Any) -> str:
-        matrix, i, j = expr.args
-        if matrix.shape == (1, 1) and not isinstance(matrix, sp.MatrixSymbol):
-            return self._form("group", matrix)
-        where = ", ".join(map(self._print, (i,) if matrix.shape[1] == 1 else (i, j)))
-        if isinstance(matrix, sp.Identity):
-            return self._form("entry", self._print(sp.Symbol("delta")), where)
-        name = self._print(matrix)
-        plain = isinstance(matrix, sp.MatrixSymbol | Explicit)
-        return self._form("entry", name if plain else self._form("group", name), where)
-
-    def _print_FunctionMatrix(self, expr: Any) -> str:
-        variables, body = expr.lamda.args
-        if isinstance(body, sp.Indexed) and set(body.indices) == set(variables):
-            straight = tuple(body.indices) == tuple(variables)
-            return self._print(body.base) if straight else self._form("transpose", body.base)
-        if expr.cols == 1 and is_delta(body) and variables[0] in body.args[1:]:
-            place = body.i if body.j == variables[0] else body.j
-            if variables[0] not in free(place):
-                return self._form("entry", sp.MatrixSymbol("e", expr.rows, 1), place)
-        where = ", ".join(map(self._print, variables[: 1 if expr.shape[1] == 1 else 2]))
-        return self._form("table", body, where)
-
-    def _is_quadratic(self, expr: Any) -> bool:
-        return isinstance(expr, sp.Trace) and expr.arg.shape == (1, 1)
-
-
-class Latex(_Layout, LatexPrinter):
+class Latex(Layout, LatexPrinter):
     forms = {
         "group": r"\left(%s\right)",
         "transpose": r"{%s}^{\top}",
@@ -202,24 +27,32 @@ class Latex(_Layout, LatexPrinter):
         "determinant": r"\det\left(%s\right)",
         "diagonal": r"\operatorname{diag}\left(%s\right)",
         "hadamard": r" \odot ",
+        "kronecker": r" \otimes ",
+        "khatri-rao": r" \diamond ",
+        "vec": r"\operatorname{vec}\left(%s\right)",
+        "unvec": r"\operatorname{unvec}_{%s, %s}\left(%s\right)",
+        "commutation": r"\mathbf{K}_{%s, %s}",
+        "pseudo-inverse": r"{%s}^{\dagger}",
+        "exponential": r"\operatorname{expm}\left(%s\right)",
+        "re": r"\operatorname{Re}\left\{%s\right\}",
+        "im": r"\operatorname{Im}\left\{%s\right\}",
+        "partial": r"\partial %s",
+        "fraction": r"\frac{%s}{%s}",
+        "long fraction": r"\frac{%s}{%s}",
         "entry": "{%s}_{%s}",
         "table": r"\left[%s\right]_{%s}",
     }
 
-    def _name(self, name: str) -> str:
-        spelled = (
-            re.sub("[α-ωΑ-Ω]", lambda m: _MATH.get(m[0], "?").lstrip("\\"), name[:1]) + name[1:]
-        )
-        spelled = spelled.translate(_SUBSCRIPTS).replace("⊥", "_perp")
-        if not _is_safe(spelled):
-            return rf"\text{{{escape(name)}}}"
-        return re.sub(r"(?<![\\a-z])perp\b", r"\\perp", self._deal_with_super_sub(spelled))
+    def _raised(self, base: str, exponent: Any) -> str:
+        return f"{{{base}}}^{{{self._print(exponent)}}}"
 
     def _print_Symbol(self, expr: Any, style: str = "plain") -> str:
-        return self._name(expr.name)
+        return name_in_latex(expr.name)
 
     def _print_MatrixSymbol(self, expr: Any) -> str:
-        name = self._name(expr.name)
+        name = name_in_latex(expr.name)
+        if re.search(r"\\(mathbf|boldsymbol|bm|vec)\b", name):
+            return name
         base, scripts = re.fullmatch(r"(\\?[A-Za-z]+(?=[_^])|.*)(.*)", name, re.S).groups()  # type: ignore[union-attr]
         return (r"\boldsymbol{%s}%s" if base.startswith("\\") else r"\mathbf{%s}%s") % (
             base,
@@ -227,7 +60,7 @@ class Latex(_Layout, LatexPrinter):
         )
 
     def _print_AppliedUndef(self, expr: Any, exp: str | None = None) -> str:
-        name = self._name(expr.name)
+        name = name_in_latex(expr.name)
         name = name if exp is None else f"{{{name}}}^{{{exp}}}"
         return name + self._form("group", ", ".join(map(self._print, expr.args)))
 
@@ -269,7 +102,7 @@ class Latex(_Layout, LatexPrinter):
         return self._do_exponent(r"\exp" + self._form("group", expr.args[0]), exp)
 
 
-class Text(_Layout, StrPrinter):
+class Text(Layout, StrPrinter):
     printmethod = "_sympystr"
     forms = {
         "group": "(%s)",
@@ -282,6 +115,18 @@ class Text(_Layout, StrPrinter):
         "determinant": "det(%s)",
         "diagonal": "diag(%s)",
         "hadamard": " ⊙ ",
+        "kronecker": " ⊗ ",
+        "khatri-rao": " ⋄ ",
+        "vec": "vec(%s)",
+        "unvec": "unvec[%s, %s](%s)",
+        "commutation": "K[%s, %s]",
+        "pseudo-inverse": "%s†",
+        "exponential": "expm(%s)",
+        "re": "Re{%s}",
+        "im": "Im{%s}",
+        "partial": "∂%s",
+        "fraction": "%s/%s",
+        "long fraction": "%s/(%s)",
         "entry": "%s[%s]",
         "table": "[%s for %s]",
     }
@@ -295,10 +140,15 @@ class Text(_Layout, StrPrinter):
         return StrPrinter._print(self, expr, **settings)
 
     def _print_Symbol(self, expr: Any) -> str:
-        name = re.sub("[A-Za-z]+", lambda m: GREEK.get(m[0], m[0]), expr.name.replace("_perp", "⊥"))
+        name = _WORD.sub(
+            lambda m: GREEK.get(m[0].lstrip("\\"), m[0]), expr.name.replace("_perp", "⊥")
+        )
         return "".join(letter if letter.isprintable() else "?" for letter in name)
 
     _print_Dummy = _print_MatrixSymbol = _print_Symbol
+
+    def _factor(self, expr: Any, tight: bool = False) -> str:
+        return super()._factor(expr, tight or is_derivative(expr))
 
     def _print_BlockMatrix(self, expr: Any) -> str:
         return self._print(expr.blocks)
@@ -329,12 +179,16 @@ class Text(_Layout, StrPrinter):
 
     def _print_Pow(self, expr: Any, rational: bool = False) -> str:
         base = self.parenthesize(expr.base, PRECEDENCE["Pow"])
-        if expr.exp.is_Integer:
-            power = str(abs(expr.exp)).translate(_SUPERSCRIPTS) if expr.exp != -1 else ""
-            return f"{'1/' if expr.exp < 0 else ''}{base}{power}"
-        if abs(expr.exp) == sp.S.Half:
-            return super()._print_Pow(expr)
-        return f"{base}^{self.parenthesize(expr.exp, PRECEDENCE['Pow'])}"
+        if expr.exp.is_Integer and expr.exp < 0:
+            return "1/" + (base if expr.exp == -1 else self._raised(base, -expr.exp))
+        return (
+            super()._print_Pow(expr) if abs(expr.exp) == sp.S.Half else self._raised(base, expr.exp)
+        )
+
+    def _raised(self, base: str, exponent: Any) -> str:
+        if exponent.is_Integer:
+            return base + str(exponent).translate(_SUPERSCRIPTS)
+        return f"{base}^{self.parenthesize(exponent, PRECEDENCE['Pow'])}"
 
     def _scaled(self, scalar: Any, matrices: str) -> str:
         factors = sp.Mul.make_args(scalar)

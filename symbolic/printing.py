@@ -1,30 +1,27 @@
 """Formulas as a paper would write them: LaTeX, and one line of Unicode for terminals."""
 
+import itertools
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import sympy as sp
 
+from postselect.symbolic.layout import LOOSE, signed_parts, signed_terms
 from postselect.symbolic.matrices.normal import canonical
+from postselect.symbolic.matrices.projectors import is_orthogonal_complement
 from postselect.symbolic.matrices.trees import (
     Explicit,
     as_expression,
     children,
     free,
     is_matrix,
+    mapped,
     nodes,
     replaced,
 )
-from postselect.symbolic.printers import (
-    GREEK,
-    Latex,
-    Text,
-    escape,
-    signed_parts,
-    signed_terms,
-    width,
-)
+from postselect.symbolic.names import GREEK, escape
+from postselect.symbolic.printers import Latex, Text, width
 
 __all__ = ["Formulas", "escape", "latex", "latex_document", "text"]
 
@@ -90,7 +87,7 @@ _TIMES = r"\times "
 
 def _bracketed(expr: Any) -> list[str]:
     pieces = _pieces(expr)
-    if isinstance(expr, sp.Add | sp.HadamardProduct):
+    if isinstance(expr, LOOSE) and not isinstance(expr, sp.Mul):
         pieces[0] = r"\Bigl(" + pieces[0]
         pieces[-1] += r"\Bigr)"
     return pieces
@@ -138,7 +135,12 @@ class Formulas:
             return expr
 
         main = [(name, short(expr)) for name, expr in self.entries.items()]
-        return main, [(symbol, short(value, symbol)) for symbol, value in self.where.items()]
+        where = [(symbol, short(value, symbol)) for symbol, value in self.where.items()]
+        names = _projector_names([*main, *where])
+        main, where = ([(n, replaced(e, names)) for n, e in rows] for rows in (main, where))
+        return main, where + [
+            (name, mapped(lambda part: replaced(part, names), P)) for P, name in names.items()
+        ]
 
     def __str__(self) -> str:
         main, where = ([f"{_label(n, text)} = {text(e)}" for n, e in rows] for rows in self._rows())
@@ -164,6 +166,21 @@ class Formulas:
             for rows in self._rows()
         )
         return {"title": self.title, "formulas": main, "where": where}
+
+
+def _projector_names(rows: list[tuple[Any, Any]]) -> dict[Any, Any]:
+    """P⊥ for each I − A(AᴴA)⁻¹Aᴴ that is part of a formula."""
+    parts = frozenset().union(*(nodes(expr) for _, expr in rows))
+    outside = frozenset().union(*(free(expr) for _, expr in rows))
+    found = [
+        P
+        for P in parts - {expr for _, expr in rows}
+        if is_orthogonal_complement(P) and free(P) <= outside
+    ]
+    taken = {str(symbol) for symbol in outside} | {str(name) for name, _ in rows}
+    labels = (f"P{k or ''}_perp" for k in itertools.count(int(len(found) > 1)))
+    unused = (label for label in labels if label not in taken)
+    return {P: sp.MatrixSymbol(next(unused), *P.shape) for P in sp.ordered(found)}
 
 
 def _label(name: Any, printer: Any) -> str:

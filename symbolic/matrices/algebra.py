@@ -14,6 +14,7 @@ import sympy as sp
 from sympy.matrices.expressions.matexpr import MatrixElement
 
 from postselect.symbolic.errors import InputError
+from postselect.symbolic.matrices.operators import Commutation, MatrixExponential, PseudoInverse
 from postselect.symbolic.matrices.structure import is_hermitian, is_projector, is_real, is_symmetric
 from postselect.symbolic.matrices.trees import (
     Explicit,
@@ -218,11 +219,7 @@ def _absorbed(factor: Any) -> list[tuple[Chain, Chain, Any]]:
     base = factor.arg if flipped else factor
     if not is_projector(base) or base.annihilates is None:
         return []
-    # The declaration is as the user typed it.
-    from postselect.symbolic.matrices.normal import canonical, conjugate
-
-    killed = canonical(base.annihilates)
-    both = [killed, conjugate(killed)]
+    both = list(base.args[4])
     right = both if is_real(base) else [both[flipped]]
     left = both if is_real(base) else [both[not flipped]]
     return [((), split(m)[1], ZERO) for m in right] + [
@@ -275,10 +272,17 @@ def transpose(matrix: Any) -> Any:
         return inverse(transpose(matrix.arg))
     if isinstance(matrix, sp.MatPow):
         return raw(sp.MatPow, transpose(matrix.base), matrix.exp)
+    if isinstance(matrix, sp.KroneckerProduct | MatrixExponential | PseudoInverse):
+        return mapped(transpose, matrix)
+    if isinstance(matrix, Commutation):
+        return Commutation(*reversed(matrix.args))
     if isinstance(matrix, sp.HadamardProduct):
         return hadamard(map(transpose, matrix.args))
     if isinstance(matrix, Explicit):
         return matrix.T
+    if isinstance(matrix, sp.BlockMatrix):
+        columns = zip(*matrix.blocks.tolist(), strict=True)
+        return sp.BlockMatrix([list(map(transpose, column)) for column in columns])
     if isinstance(matrix, sp.Adjoint):
         return raw(sp.Adjoint, transpose(matrix.arg))
     return matrix if rows == cols == 1 else raw(sp.Transpose, matrix)

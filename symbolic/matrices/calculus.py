@@ -1,5 +1,6 @@
 """Gradients, Jacobians and Hessians of expressions with matrices of symbolic size."""
 
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import sympy as sp
@@ -8,9 +9,13 @@ from sympy.matrices.expressions.matexpr import MatrixElement
 from postselect.symbolic.errors import DerivationError, InputError
 from postselect.symbolic.matrices import structure
 from postselect.symbolic.matrices.algebra import ZERO, shape, transpose
-from postselect.symbolic.matrices.differentials import NOT_ANALYTIC, Variable, d, d_entry
+from postselect.symbolic.matrices.by_vec import jacobian_by_vec
+from postselect.symbolic.matrices.differentials import NOT_ANALYTIC, Variable, d, d_matrix
+from postselect.symbolic.matrices.identities import vec
 from postselect.symbolic.matrices.indices import matrix_of
 from postselect.symbolic.matrices.normal import canonical, scalar, under_assumptions
+from postselect.symbolic.matrices.operators import AppliedMatrix, MatrixFunction
+from postselect.symbolic.matrices.projectors import collected
 from postselect.symbolic.matrices.trees import (
     LEAVES,
     Explicit,
@@ -22,7 +27,9 @@ from postselect.symbolic.matrices.trees import (
     holds,
     index,
     is_matrix,
+    mapped,
     nodes,
+    raw,
     remembered,
     rename,
 )
@@ -32,24 +39,29 @@ def gradient(expr: Any, wrt: Any, *, complex: bool | None = None) -> Any:
     """The gradient of a scalar, in the shape of `wrt`; for a list, a column.
 
     `wrt` is a Symbol, a MatrixSymbol, an entry of one, an IndexedBase with a shape, or a list of
-    scalars and vectors. For a complex variable z this is ∂/∂z̄. For a symmetric or Hermitian X it
+    these. For a complex variable z this is ∂/∂z̄. For a symmetric or Hermitian X it
     is the symmetric or Hermitian G with df = tr(G dX). `complex` says how to take variables that
     are not declared either way; by default a MatrixSymbol is complex if `expr` conjugates it.
     """
     if (plain := _conjugated(wrt)) is not None:
         wrt, complex = plain, True
+    if isinstance(wrt, sp.MatrixBase) and min(wrt.shape) > 1:
+        return _derive(_gradient, expr, wrt, complex).reshape(wrt.cols, wrt.rows).T
     return _derive(_gradient, expr, wrt, complex)
 
 
 def jacobian(expr: Any, wrt: Any, *, complex: bool | None = None) -> Any:
-    """The matrix ∂exprᵢ/∂wrtⱼ of a vector. For a complex variable z it is ∂/∂z, with z̄ fixed."""
+    """The matrix ∂exprᵢ/∂wrtⱼ, where a matrix counts as its vec.
+
+    For a complex variable z it is ∂/∂z, with z̄ fixed.
+    """
     if isinstance(expr, list | tuple):
         expr = explicit(len(expr), 1, (scalar(as_expression(entry)) for entry in expr))
     return _derive(_jacobian, expr, wrt, complex)
 
 
 def hessian(expr: Any, wrt: Any, *, complex: bool | None = None) -> Any:
-    """The Jacobian of the gradient: ∂²f/∂θ∂θᵀ, or ∂²f/∂z̄∂zᵀ for a complex z."""
+    """The Jacobian of the gradient: ∂²f/∂θ∂θᵀ, or ∂²f/∂z̄∂zᵀ for a complex z; X is vec X."""
     return as_square(_derive(_hessian, expr, wrt, complex))
 
 
@@ -68,8 +80,7 @@ def _conjugated(wrt: Any) -> Any:
 
 def _derive(job: Any, expr: Any, wrt: Any, complex: bool | None) -> Any:
     if isinstance(wrt, list | tuple | sp.Tuple | sp.MatrixBase):
-        if isinstance(wrt, sp.MatrixBase) and min(wrt.shape) > 1:
-            raise InputError("wrt must be a row or a column of symbols; reshape it")
+        wrt = wrt.T if isinstance(wrt, sp.MatrixBase) else wrt
         wrt = sp.Tuple(*(as_expression(item, "each item of wrt") for item in wrt))
         if len(set(wrt)) < len(wrt):
             raise InputError(f"wrt names a variable twice: {wrt}")
@@ -88,7 +99,7 @@ def _derived(job: Any, expr: Any, wrt: Any, complex: bool | None) -> Any:
             twins[symbol] = twin
     for symbol, twin in twins.items():
         expr, wrt = rename(expr, symbol, twin), rename(wrt, symbol, twin)
-    result = canonical(job(canonical(expr), wrt))
+    result = collected(canonical(job(canonical(expr), wrt)))
     for symbol, twin in twins.items():
         result = rename(result, twin, symbol)
     return result
@@ -127,10 +138,9 @@ def _declared_twin(symbol: Any, expr: Any, complex: bool | None) -> Any:
         indexed = isinstance(symbol, sp.IndexedBase)
         return sp.IndexedBase(twin, shape=symbol.shape, **twin.assumptions0) if indexed else twin
     if complex is None:
-        complex = any(
-            isinstance(node, sp.Adjoint | sp.conjugate) and symbol in free(node)
-            for node in nodes(expr)
-        )
+        inside = [node for node in nodes(expr) if symbol in free(node)]
+        is_argument = any(isinstance(node, AppliedMatrix) for node in inside)
+        complex = not is_argument and any(isinstance(n, sp.Adjoint | sp.conjugate) for n in inside)
     return (structure.ComplexMatrix if complex else structure.RealMatrix)(*symbol.args)
 
 
@@ -160,21 +170,18 @@ def _stack(blocks: list[list[Any]]) -> Any:
 
 
 def _items(wrt: Any) -> list[Any]:
-    items = list(wrt) if isinstance(wrt, sp.Tuple) else [wrt]
-    for item in items:
-        if (_variable(item)[1] or (0, 0))[1] != 0:
-            raise InputError(
-                f"wrt must hold scalars and column vectors here, and {item} is not one"
-            )
-    return items
+    return list(wrt) if isinstance(wrt, sp.Tuple) else [wrt]
 
 
 def _gradient(expr: Any, wrt: Any) -> Any:
     if is_matrix(expr) and shape(expr) != (1, 1):
         raise InputError(f"expr has shape {shape(expr)}, not that of a scalar; use jacobian")
     if isinstance(wrt, sp.Tuple):
+        slopes = [_gradient(expr, item) for item in wrt]
         return (
-            _stack([[_gradient(expr, item)] for item in _items(wrt)]) if wrt else explicit(0, 1, [])
+            _stack([[vec(slope) if is_matrix(slope) else slope] for slope in slopes])
+            if wrt
+            else explicit(0, 1, [])
         )
     variable, entry = _variable(wrt)
     value = d(scalar(expr), variable.mirror)
@@ -182,20 +189,15 @@ def _gradient(expr: Any, wrt: Any) -> Any:
 
 
 def _block(expr: Any, item: Any) -> Any:
-    """The Jacobian of a scalar or a column with respect to a scalar or a column."""
+    """The Jacobian by one item of wrt. That of a scalar by a scalar is a scalar."""
     variable, entry = _variable(item)
-    i = index(shape(expr)[0]) if is_matrix(expr) else ZERO
-    value = d_entry(expr, i, ZERO, variable) if is_matrix(expr) else d(expr, variable)
     if entry is None and not is_matrix(expr):
-        return value
-    return matrix_of(value, i, entry[0] if entry else ZERO)
+        return d(expr, variable)
+    return jacobian_by_vec(expr, variable, entry or (ZERO, ZERO))
 
 
 def _jacobian(expr: Any, wrt: Any) -> Any:
-    if is_matrix(expr) and shape(expr)[1] != 1:
-        if shape(expr)[0] != 1:
-            raise InputError(f"expr has shape {shape(expr)}, not that of a vector; use derivative")
-        expr = transpose(expr)
+    expr = vec(expr) if is_matrix(expr) else expr
     items = _items(wrt)
     if not items:
         return sp.ZeroMatrix(shape(expr)[0] if is_matrix(expr) else 1, 0)
@@ -222,7 +224,38 @@ def _derivative(expr: Any, wrt: Any) -> Any:
     if isinstance(wrt, sp.Tuple) or _variable(wrt)[1] is not None:
         raise InputError("wrt must be one scalar; use gradient or jacobian for a vector")
     variable = _variable(wrt)[0]
-    if not is_matrix(expr):
-        return d(expr, variable)
-    i, j = map(index, shape(expr))
-    return matrix_of(d_entry(expr, i, j, variable), i, j)
+    return d_matrix(expr, variable) if is_matrix(expr) else d(expr, variable)
+
+
+def specified(expr: Any, functions: Mapping[Any, Callable[..., Any]]) -> Any:
+    """`expr` with formulas for its matrix functions, as in `{C: lambda t: t * A + B}`.
+
+    Their derivatives in `expr` become the derivatives of the formulas.
+    """
+    given = {(C.symbol if isinstance(C, MatrixFunction) else C): f for C, f in functions.items()}
+    if not all(isinstance(C, sp.MatrixSymbol) and callable(f) for C, f in given.items()):
+        raise InputError("functions must map each matrix_function to a Python function")
+
+    @remembered
+    def walk(node: Any) -> Any:
+        node = mapped(walk, node) if holds(node, AppliedMatrix) else node
+        known = isinstance(node, AppliedMatrix) and node.symbol in given
+        return _specified(node, given[node.symbol]) if known else node
+
+    return canonical(walk(as_expression(expr)))
+
+
+def _specified(node: AppliedMatrix, function: Callable[..., Any]) -> Any:
+    slots = [
+        structure.real_matrix(f"argument {k}", *a.shape) if is_matrix(a) else sp.Dummy(real=True)
+        for k, a in enumerate(node.arguments)
+    ]
+    value = as_expression(function(*slots), f"the formula for {node.symbol}")
+    if not is_matrix(value) or shape(value) != shape(node):
+        raise InputError(f"the formula for {node.symbol} must be a matrix of shape {shape(node)}")
+    for position, i, j in node.partials:
+        slot = slots[position]
+        value = derivative(value, raw(MatrixElement, slot, i, j) if is_matrix(slot) else slot)
+    for slot, argument in zip(slots, node.arguments, strict=True):
+        value = rename(value, slot, argument)
+    return value

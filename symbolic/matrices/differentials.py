@@ -13,19 +13,23 @@ from sympy.core.function import AppliedUndef, ArgumentIndexError
 from sympy.matrices.expressions.matexpr import MatrixElement
 
 from postselect.symbolic.errors import DerivationError
-from postselect.symbolic.matrices import structure
+from postselect.symbolic.matrices import structure, tangents
 from postselect.symbolic.matrices.algebra import (
     ONE,
     ZERO,
+    identity,
     inverse,
     joined,
-    product,
     shape,
     split,
     times,
+    transpose,
 )
-from postselect.symbolic.matrices.indices import contract, delta, element, partition
+from postselect.symbolic.matrices.identities import multiplied, traced
+from postselect.symbolic.matrices.indices import contract, delta, element, matrix_of, partition
 from postselect.symbolic.matrices.normal import canonical, conjugate, part_of
+from postselect.symbolic.matrices.operators import AppliedMatrix, PseudoInverse
+from postselect.symbolic.matrices.pieces import across
 from postselect.symbolic.matrices.trees import (
     OPAQUE,
     Explicit,
@@ -34,11 +38,12 @@ from postselect.symbolic.matrices.trees import (
     free,
     holds,
     index,
+    is_matrix,
     opened,
     remembered,
 )
 
-NOT_ANALYTIC = (sp.conjugate, sp.Adjoint, sp.re, sp.im, sp.Abs, sp.arg, sp.sign)
+NOT_ANALYTIC = (sp.conjugate, sp.Adjoint, sp.re, sp.im, sp.Abs, sp.arg, sp.sign, PseudoInverse)
 
 
 @dataclass(frozen=True)
@@ -126,8 +131,7 @@ def d(expr: Any, v: Variable) -> Any:
     if isinstance(expr, MatrixElement):
         return d_entry(expr.parent, expr.i, expr.j, v)
     if isinstance(expr, sp.Trace):
-        k = index(shape(expr.arg)[0])
-        return _total([contract(d_entry(expr.arg, k, k, v), k)], v)
+        return _d_trace(None, expr.arg, v)
     if isinstance(expr, sp.Determinant | sp.Product):
         return _chain(expr, _d_log(expr, v), v)
     if isinstance(expr, sp.log):
@@ -138,9 +142,8 @@ def d(expr: Any, v: Variable) -> Any:
     if isinstance(expr, sp.Piecewise):
         pieces = [(_by_indices(d(value, v), v), where) for value, where in expr.args]
         keys = {key for slope, _ in pieces for key in slope}
-        return sp.Add(
-            *(key * sp.Piecewise(*((s.get(key, 0), w) for s, w in pieces)) for key in keys)
-        )
+        slopes = {key: [(s.get(key, ZERO), where) for s, where in pieces] for key in keys}
+        return sp.Add(*(key * across(slope, v.symbol) for key, slope in slopes.items()))
     if isinstance(expr, NOT_ANALYTIC):
         return _d_not_analytic(expr, v)
     if isinstance(expr, (AppliedUndef, *OPAQUE)):
@@ -181,8 +184,7 @@ def _d_log(expr: Any, v: Variable) -> Any:
         base, power = expr.as_base_exp()
         return _total([_chain(power, _d_log(base, v), v), _chain(sp.log(base), d(power, v), v)], v)
     if isinstance(expr, sp.Determinant):
-        k = index(shape(expr.arg)[0])
-        return _total([contract(_d_between(inverse(expr.arg), expr.arg, None, k, k, v), k)], v)
+        return _d_trace(multiplied(inverse(expr.arg)), expr.arg, v)
     if isinstance(expr, sp.Product):
         body, k = _opened(expr, v)
         return _total([contract(_d_log(body, v), k)], v)
@@ -232,6 +234,70 @@ def _d_between(left: Any, middle: Any, right: Any, i: Any, j: Any, v: Variable) 
     return slope
 
 
+def _d_trace(W: Any, matrix: Any, v: Variable) -> Any:
+    """tr(W · d`matrix`), with W carried inside the operators. None stands for the identity."""
+    if v.symbol not in free(matrix):
+        return ZERO
+    weight = identity(shape(matrix)[0]) if W is None else W
+    slopes = []
+    if not tangents.has_operator(matrix):
+        pairs = None
+    elif isinstance(matrix, sp.MatAdd):
+        pairs = [(weight, part) for part in matrix.args]
+    elif isinstance(matrix, sp.MatMul):
+        factor, chain = split(matrix)
+        if v.symbol in free(factor):
+            slopes.append(_chain(traced(multiplied(weight, *chain)), d(factor, v), v))
+        pairs = [
+            (multiplied(factor, *chain[k + 1 :], weight, *chain[:k]), middle)
+            for k, middle in enumerate(chain)
+            if v.symbol in free(middle)
+        ]
+    elif isinstance(matrix, sp.Transpose):
+        pairs = [(transpose(weight), matrix.arg)]
+    elif _is_operator(matrix, v) or isinstance(matrix, sp.Inverse | PseudoInverse):
+        pairs = list(tangents.pulled(matrix, weight))
+    else:
+        pairs = None
+    if pairs is None:
+        k = index(shape(weight)[0])
+        return _total([contract(_d_between(W, matrix, None, k, k, v), k)], v)
+    return _total([*slopes, *(_d_trace(V, part, v) for V, part in pairs)], v)
+
+
+def _is_operator(matrix: Any, v: Variable) -> bool:
+    """Whether `tangents` has the rule. It has none for a varying exponent."""
+    constants = (arg for arg in matrix.args if not is_matrix(arg))
+    return tangents.is_operator(matrix) and not any(v.symbol in free(arg) for arg in constants)
+
+
+def d_matrix(matrix: Any, v: Variable) -> Any:
+    """The derivative of each entry of a matrix in normal form."""
+    i, j = map(index, shape(matrix))
+    return matrix_of(d_entry(matrix, i, j, v), i, j)
+
+
+def _d_applied(function: AppliedMatrix, i: Any, j: Any, v: Variable) -> Any:
+    slopes = []
+    for position, argument in enumerate(function.arguments):
+        if v.symbol not in free(argument):
+            continue
+        if structure.is_complex(argument):
+            raise DerivationError(
+                f"{function.symbol} takes real arguments; give it the two parts of {argument}"
+            )
+        places = [(ZERO, ZERO)]
+        if isinstance(argument, Explicit):
+            places = [(sp.S(k), sp.S(m)) for k, m in argument.todok()]
+        elif is_matrix(argument):
+            places = [(index(shape(argument)[0]), index(shape(argument)[1]))]
+        for k, m in places:
+            inner = d(element(argument, k, m) if is_matrix(argument) else argument, v)
+            slope = _chain(element(function.partial(position, k, m), i, j), inner, v)
+            slopes.append(contract(contract(slope, k), m))
+    return _total(slopes, v)
+
+
 def d_entry(matrix: Any, i: Any, j: Any, v: Variable) -> Any:
     """The derivative of entry (i, j) of a matrix in normal form."""
     if v.symbol not in free(matrix):
@@ -263,8 +329,13 @@ def d_entry(matrix: Any, i: Any, j: Any, v: Variable) -> Any:
         return d_entry(matrix.arg, j, i, v)
     if isinstance(matrix, sp.Adjoint):
         return conjugate(d_entry(matrix.arg, j, i, v.mirror))
-    if isinstance(matrix, sp.Inverse):
-        return _d_between(product(-ONE, matrix), matrix.arg, matrix, i, j, v)
+    if isinstance(matrix, sp.Inverse | PseudoInverse):
+        return _total((_d_between(*parts, i, j, v) for parts in tangents.sandwiches(matrix)), v)
+    if _is_operator(matrix, v):
+        inner = [d_matrix(operand, v) for operand in tangents.operands(matrix)]
+        return element(tangents.pushed(matrix, inner), i, j)
+    if isinstance(matrix, AppliedMatrix):
+        return _d_applied(matrix, i, j, v)
     if isinstance(matrix, sp.FunctionMatrix | sp.HadamardProduct | sp.DiagMatrix):
         return d(element(matrix, i, j), v)
     if isinstance(matrix, Explicit):

@@ -26,6 +26,7 @@ from postselect.symbolic.matrices.algebra import (
     trace,
     transpose,
 )
+from postselect.symbolic.matrices.operators import AppliedMatrix
 from postselect.symbolic.matrices.structure import is_symmetric
 from postselect.symbolic.matrices.trees import (
     Explicit,
@@ -146,7 +147,7 @@ def _contracted(factors: list[Any], k: Any) -> Any:
     groups = defaultdict(list)
     for factor in factors:
         square = factor.is_Pow and factor.exp == 2
-        groups[indices_in(factor) - {k}].extend([factor.base] * 2 if square else [factor])
+        groups[_outer(factor, k)].extend([factor.base] * 2 if square else [factor])
     weights = groups.pop(frozenset(), [])
     outer = sorted((p for key in groups for p in key), key=lambda p: p.dummy_index)
     ragged = any(indices_in(p.size) or p.size.is_infinite for p in (k, *outer))
@@ -165,9 +166,31 @@ def _contracted(factors: list[Any], k: Any) -> Any:
             return element(product(matrix_of(left[0], p, k), weight), p, ZERO)
         left, right = stored[:1], list(left)
         right.remove(stored[0])
-    middle = [_diagonal(matrix_of(sp.Mul(*weights), k, ZERO))] if weights else []
+    middle = [diagonal(matrix_of(sp.Mul(*weights), k, ZERO))] if weights else []
     whole = product(matrix_of(sp.Mul(*left), p, k), *middle, matrix_of(sp.Mul(*right), k, q))
     return element(whole, p, q)
+
+
+def _outer(factor: Any, k: Any) -> frozenset[Any]:
+    """The other indices that pick this factor from a matrix. One inside a matrix only names it."""
+    named = isinstance(factor, MatrixElement) and k not in free(factor.parent)
+    if named and jacobian_entry(factor) is None:
+        factor = sp.Tuple(*factor.args[1:])
+    return indices_in(factor) - {k}
+
+
+def jacobian_entry(factor: Any) -> tuple[Any, Any] | None:
+    """(i, j), if this is ∂μᵢ/∂θⱼ or its conjugate, for an unspecified column μ of a column θ."""
+    if not isinstance(factor, MatrixElement):
+        return None
+    node = factor.parent
+    while isinstance(node, sp.Adjoint | sp.Transpose):
+        node = node.arg
+    if not isinstance(node, AppliedMatrix) or len(node.partials) != 1 or shape(node)[1] != 1:
+        return None
+    _, j, column = node.partials[0]
+    alone = j.is_Symbol and column == 0 and j not in free(node.args[1]) | free(factor.i)
+    return (factor.i, j) if alone and shape(factor.parent) == shape(node) else None
 
 
 def _inner_product(factors: list[Any], k: Any) -> Any:
@@ -188,6 +211,8 @@ def _is_linear(expr: Any, k: Any) -> bool:
 def _is_stored(factor: Any, i: Any, j: Any) -> bool:
     if isinstance(factor, sp.Indexed):
         return j != 0 and set(factor.indices) == {i, j}
+    if j != 0 and set(jacobian_entry(factor) or ()) == {i, j}:
+        return True
     return _stored(factor, i, j) is not None
 
 
@@ -203,7 +228,7 @@ def _stored(factor: Any, i: Any, j: Any) -> Any:
     return None
 
 
-def _diagonal(vector: Any) -> Any:
+def diagonal(vector: Any) -> Any:
     scalar, chain = split(vector)
     if scalar == 0 or isinstance(chain[0], sp.OneMatrix) and len(chain) == 1:
         return product(scalar, identity(shape(vector)[0]))
@@ -235,8 +260,8 @@ def matrix_of(expr: Any, i: Any, j: Any) -> Any:
     for factor in both:
         if is_delta(factor) and _stored(factor, i, j) is not None:
             rest = times(*(_at(f, j, i) for f in inside if f is not factor))
-            return product(*outside, _diagonal(matrix_of(rest, i, ZERO)))
-    rows_by, cols_by = _diagonal(matrix_of(left, i, ZERO)), _diagonal(matrix_of(right, j, ZERO))
+            return product(*outside, diagonal(matrix_of(rest, i, ZERO)))
+    rows_by, cols_by = diagonal(matrix_of(left, i, ZERO)), diagonal(matrix_of(right, j, ZERO))
     return product(*outside, rows_by, _entrywise(both, i, j), cols_by)
 
 
@@ -264,6 +289,6 @@ def _table(body: Any, i: Any, j: Any) -> Any:
             for b in range(cols)
         )
         return explicit(rows, cols, entries)
-    if isinstance(body, sp.Indexed) and body.indices == (j, i):
+    if isinstance(body, sp.Indexed) and body.indices == (j, i) or jacobian_entry(body) == (j, i):
         return transpose(tabulated(body, j, i))
     return tabulated(body, i, j)

@@ -9,16 +9,12 @@ from sympy.matrices.expressions import DiagonalMatrix, DiagonalOf, DotProduct
 from sympy.matrices.expressions.applyfunc import ElementwiseApplyFunction
 from sympy.matrices.expressions.matexpr import MatrixElement
 
-from postselect.symbolic.errors import DerivationError, InputError
-from postselect.symbolic.matrices import structure
+from postselect.symbolic.errors import DerivationError
+from postselect.symbolic.matrices import identities, structure
 from postselect.symbolic.matrices.algebra import (
-    ONE,
     ZERO,
     add,
     conjugate_symbol,
-    determinant,
-    identity,
-    inverse,
     ones,
     product,
     shape,
@@ -27,7 +23,17 @@ from postselect.symbolic.matrices.algebra import (
     trace,
     transpose,
 )
+from postselect.symbolic.matrices.identities import determinant_of, multiplied, power, traced
 from postselect.symbolic.matrices.indices import contract, delta, element, matrix_of
+from postselect.symbolic.matrices.operators import (
+    AppliedMatrix,
+    Commutation,
+    KhatriRao,
+    MatrixExponential,
+    PseudoInverse,
+    Unvec,
+    Vec,
+)
 from postselect.symbolic.matrices.trees import (
     LEAVES,
     OPAQUE,
@@ -40,6 +46,7 @@ from postselect.symbolic.matrices.trees import (
     index,
     is_matrix,
     mapped,
+    nodes,
     opened,
     raw,
     remembered,
@@ -47,13 +54,22 @@ from postselect.symbolic.matrices.trees import (
     with_children,
 )
 
-_MOST_REPEATS = 32
 # Operations that commute with conjugation: real on the real line, with no branch cut.
 _MIRRORED = (
     *(sp.Add, sp.Mul, sp.exp, sp.sin, sp.cos, sp.tan, sp.sinh, sp.cosh, sp.tanh, sp.erf, sp.erfc),
     *(sp.Trace, sp.Determinant, sp.Transpose, sp.HadamardProduct, sp.DiagMatrix),
-    *(Explicit, sp.BlockMatrix),
+    *(Explicit, sp.BlockMatrix, sp.KroneckerProduct, Vec, KhatriRao),
+    *(PseudoInverse, MatrixExponential),
 )
+_OPERATORS: dict[type, Callable[..., Any]] = {
+    sp.KroneckerProduct: identities.kronecker,
+    KhatriRao: identities.khatri_rao,
+    Vec: identities.vec,
+    Unvec: identities.unvec,
+    Commutation: identities.commutation,
+    PseudoInverse: identities.pseudo_inverse,
+    MatrixExponential: identities.exponential,
+}
 _ASSUMED = {
     sp.Q.hermitian: structure.Hermitian,
     sp.Q.positive_definite: structure.PositiveDefinite,
@@ -103,7 +119,7 @@ def canonical(expr: Any) -> Any:
         parts = [canonical(part) for part in expr.args]
         matrices = [part for part in parts if is_matrix(part)]
         if isinstance(expr, sp.Mul):
-            return product(*parts) if matrices else times(*parts)
+            return _penrose(multiplied(*parts)) if matrices else times(*parts)
         if len(matrices) == len(parts):
             return add(parts)
         return sp.Add(*map(scalar, parts))
@@ -114,9 +130,9 @@ def canonical(expr: Any) -> Any:
         where = zip(map(scalar, expr.args[1:]), shape(matrix), strict=True)
         return element(matrix, *(k + n if k.is_Integer and k < 0 else k for k, n in where))
     if isinstance(expr, sp.Trace):
-        return trace(canonical(expr.arg))
+        return traced(canonical(expr.arg))
     if isinstance(expr, sp.Determinant):
-        return determinant(canonical(expr.arg))
+        return determinant_of(canonical(expr.arg))
     if isinstance(expr, DotProduct):
         u, v = (m if shape(m)[1] == 1 else transpose(m) for m in map(canonical, expr.args))
         return trace(product(transpose(u), v))
@@ -138,7 +154,7 @@ def canonical(expr: Any) -> Any:
     if isinstance(expr, sp.re | sp.im):
         return part_of(expr.func, scalar(expr.args[0]))
     if expr.is_Pow and is_matrix(base := canonical(expr.base)):
-        return _power(base, scalar(expr.exp))
+        return power(base, scalar(expr.exp))
     return mapped(scalar, expr)
 
 
@@ -171,9 +187,14 @@ def _matrix(expr: Any) -> Any:
     if isinstance(expr, sp.Transpose):
         return transpose(canonical(expr.arg))
     if isinstance(expr, sp.Adjoint):
-        return conjugate(transpose(canonical(expr.arg)))
+        return adjoint(canonical(expr.arg))
+    if type(expr) in _OPERATORS:
+        return _OPERATORS[type(expr)](*map(canonical, expr.args))
+    if isinstance(expr, AppliedMatrix):
+        partials = sorted(map(canonical, expr.partials), key=sp.default_sort_key)
+        return AppliedMatrix(expr.symbol, mapped(canonical, expr.args[1]), sp.Tuple(*partials))
     if isinstance(expr, sp.MatPow):
-        return _power(canonical(expr.args[0]), scalar(expr.exp))
+        return power(canonical(expr.args[0]), scalar(expr.exp))
     for kinds, entry in _ENTRIES:
         if isinstance(expr, kinds):
             return _entrywise(shape(expr), lambda i, j, entry=entry: entry(expr, i, j))  # type: ignore[misc]
@@ -186,15 +207,6 @@ def _entry(matrix: Any, i: Any, j: Any) -> Any:
 
 def _along(vector: Any, k: Any) -> Any:
     return _entry(vector, k, ZERO) if vector.shape[1] == 1 else _entry(vector, ZERO, k)
-
-
-def _kronecker(expr: Any, i: Any, j: Any) -> Any:
-    entries = []
-    for factor in reversed(expr.args):
-        rows, cols = shape(factor)
-        entries.append(_entry(factor, sp.Mod(i, rows), sp.Mod(j, cols)))
-        i, j = sp.floor(i / rows), sp.floor(j / cols)
-    return sp.Mul(*entries)
 
 
 def _slice(expr: Any, i: Any, j: Any) -> Any:
@@ -210,31 +222,41 @@ _ENTRIES: list[tuple[Any, Callable[[Any, Any, Any], Any]]] = [
     (DiagonalMatrix, lambda e, i, j: _entry(e.arg, i, j) * delta(sp.Max(*shape(e)), i, j)),
     (DiagonalOf, lambda e, i, j: _entry(e.arg, i, i)),
     (sp.MatrixSlice, _slice),
-    (sp.KroneckerProduct, _kronecker),
 ]
 
 
-def _power(base: Any, exponent: Any) -> Any:
-    rows, cols = shape(base)
-    if rows != cols:
-        raise InputError(f"only a square matrix has powers, and {base} is {rows} × {cols}")
-    if rows == 1:
-        return product(trace(base) ** exponent, identity(ONE))
-    if exponent.is_Integer and abs(exponent) <= _MOST_REPEATS:
-        return product(identity(rows), *[base if exponent >= 0 else inverse(base)] * abs(exponent))
-    factor, chain = split(base)
-    if not chain and factor != 0:
-        return product(factor**exponent, identity(rows))
-    if structure.is_projector(base) and exponent.is_positive:
-        return base
-    return raw(sp.MatPow, base, exponent)
+def _penrose(matrix: Any) -> Any:
+    """A product, shortened by AA⁺ and A⁺A being Hermitian."""
+    factor, chain = split(matrix)
+    for k, middle in enumerate(chain):
+        if not isinstance(middle, PseudoInverse) or split(A := middle.args[0])[0] != 1:
+            continue
+        own, other, flipped = split(A)[1], split(adjoint(A))[1], adjoint(middle)
+        rules = [((*other, *own), (), other), ((), (*own, *other), other)]
+        rules += [((flipped,), own, (flipped,)), (own, (flipped,), (flipped,))]
+        if len(nodes(adjoint(A))) < len(nodes(A)):
+            rules += [(own, (), (flipped, *other)), ((), own, (*other, flipped))]
+        for before, after, value in rules:
+            start, stop = k - len(before), k + 1 + len(after)
+            if start >= 0 and chain[start:stop] == (*before, middle, *after):
+                return _penrose(multiplied(factor, *chain[:start], *value, *chain[stop:]))
+    return matrix
+
+
+def adjoint(matrix: Any) -> Any:
+    """The conjugate transpose of a normal form."""
+    return conjugate(transpose(matrix))
 
 
 @remembered
 def conjugate(expr: Any) -> Any:
     """The conjugate of a normal form. It holds whatever values undeclared symbols take."""
-    if isinstance(expr, sp.MatrixSymbol):
+    if isinstance(expr, sp.MatrixSymbol | AppliedMatrix):
         return conjugate_symbol(expr)
+    if isinstance(expr, Unvec):
+        return identities.unvec(conjugate(expr.args[0]), *shape(expr))
+    if isinstance(expr, Commutation):
+        return expr
     if isinstance(expr, sp.Adjoint):
         return transpose(expr.arg)
     if isinstance(expr, sp.conjugate):

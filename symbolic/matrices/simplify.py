@@ -19,9 +19,13 @@ from postselect.symbolic.matrices.algebra import (
     terms,
     times,
     trace,
+    transpose,
 )
+from postselect.symbolic.matrices.identities import multiplied, traced
 from postselect.symbolic.matrices.indices import contract, element
 from postselect.symbolic.matrices.normal import canonical, conjugate, under_assumptions
+from postselect.symbolic.matrices.operators import KhatriRao, Unvec, Vec
+from postselect.symbolic.matrices.projectors import collected
 from postselect.symbolic.matrices.structure import is_projector
 from postselect.symbolic.matrices.trees import (
     OPAQUE,
@@ -31,6 +35,7 @@ from postselect.symbolic.matrices.trees import (
     is_matrix,
     mapped,
     opened,
+    raw,
     remembered,
 )
 
@@ -49,7 +54,7 @@ def simplify(expr: Any) -> Any:
 
     Products are multiplied out only where that shortens the result. The work is bounded.
     """
-    return under_assumptions(lambda e: _shortest(canonical(e)), as_expression(expr))
+    return under_assumptions(lambda e: _shortest(collected(canonical(e))), as_expression(expr))
 
 
 @remembered
@@ -67,7 +72,9 @@ def _shortest(expr: Any) -> Any:
     if not isinstance(expr, sp.Expr) or _size(expr) > _LARGEST:
         return expr
     try:
-        return min(expr, _expanded(expr) if is_matrix(expr) else _reduced(expr), key=_size)
+        return min(
+            expr, collected(_expanded(expr) if is_matrix(expr) else _reduced(expr)), key=_size
+        )
     except _TooLong:
         return expr
 
@@ -116,12 +123,17 @@ def _monomials(matrix: Any) -> list[Any]:
     if isinstance(matrix, sp.Inverse) and (pair := _on_projector(_expanded(matrix.arg))):
         a, b, P = pair
         return [product(1 / a, identity(P.rows)), product(1 / (a + b) - 1 / a, P)]
+    if isinstance(matrix, sp.KroneckerProduct | KhatriRao | Vec | Unvec):
+        choices = _combinations([_monomials(a) if is_matrix(a) else [a] for a in matrix.args])
+        return [canonical(raw(type(matrix), *parts)) for parts in choices]
+    if isinstance(matrix, sp.Transpose) and isinstance(matrix.arg, KhatriRao | Vec | Unvec):
+        return [transpose(part) for part in _monomials(matrix.arg)]
     if len(chain) == 1 and scalar == 1:
         inside = isinstance(matrix, Explicit | sp.Inverse | sp.DiagMatrix | sp.HadamardProduct)
         return [canonical(mapped(_expanded, matrix)) if inside else matrix]
     start = identity(shape(matrix)[0])
     choices = _combinations([_monomials(factor) for factor in chain])
-    return [product(scalar, start, *factors) for factors in choices]
+    return [multiplied(scalar, start, *factors) for factors in choices]
 
 
 @remembered
@@ -138,7 +150,7 @@ def _expanded(expr: Any) -> Any:
     if isinstance(expr, sp.Trace | MatrixElement):
         parts = [split(part) for part in _monomials(expr.args[0])]
         units = [(scalar, term(sp.S.One, chain, shape(expr.args[0]))) for scalar, chain in parts]
-        read = trace if isinstance(expr, sp.Trace) else lambda m: element(m, *expr.args[1:])
+        read = traced if isinstance(expr, sp.Trace) else lambda m: element(m, *expr.args[1:])
         total = sp.Add(*(times(scalar, read(unit)) for scalar, unit in units))
         return expr if total == expr else _expanded(total)
     if isinstance(expr, sp.Determinant) and (pair := _on_projector(_expanded(expr.arg))):
@@ -151,6 +163,10 @@ def _expanded(expr: Any) -> Any:
         value = expr.args[0]
         halves = (value, conjugate(value)) if expr.func is sp.re else (value, -conjugate(value))
         return _expanded(sp.Add(*halves) / (2 if expr.func is sp.re else 2 * sp.I))
+    if isinstance(expr, sp.Piecewise):
+        return sp.Piecewise(*((_expanded(value), where) for value, where in expr.args))
+    if not isinstance(expr, sp.Expr):
+        return expr
     if not children(expr) or isinstance(expr, (sp.Product, sp.hyper, sp.meijerg, *OPAQUE)):
         return expr
     return _multiplied_out([canonical(mapped(_expanded, expr))])

@@ -64,7 +64,10 @@ class ComplexPositiveDefinite(Hermitian):
 
 
 class Projector(Symmetric):
-    """An orthogonal projector. Its last two arguments are tuples, empty where nothing is known."""
+    """An orthogonal projector. Its last two arguments are tuples, empty where nothing is known.
+
+    One holds the rank; the other, in normal form, what it annihilates and the conjugate of that.
+    """
 
     def __new__(cls, name: Any, n: Any, m: Any, rank: Any, annihilates: Any) -> Any:
         return sp.Basic.__new__(cls, *sp.MatrixSymbol(name, n, m).args, rank, annihilates)
@@ -82,7 +85,7 @@ class ComplexProjector(Projector):
     real_valued = False
 
 
-def _size(value: Any, name: str) -> Any:
+def as_size(value: Any, name: str) -> Any:
     try:
         size = sp.sympify(value, strict=True)
     except sp.SympifyError:
@@ -95,7 +98,7 @@ def _size(value: Any, name: str) -> Any:
 def declare(kind: type, name: str, n: Any, m: Any, *rest: Any) -> Any:
     if not isinstance(name, str):
         raise InputError(f"name must be text, not {name!r}")
-    return kind(Str(name), _size(n, "n"), _size(m, "m"), *rest)
+    return kind(Str(name), as_size(n, "n"), as_size(m, "m"), *rest)
 
 
 def real_matrix(name: str, n: Any, m: Any = 1) -> Any:
@@ -121,27 +124,6 @@ def hermitian(name: str, n: Any) -> Any:
 def positive_definite(name: str, n: Any, complex: bool = False) -> Any:
     """A symmetric positive definite matrix, or with `complex` a Hermitian one."""
     return declare(ComplexPositiveDefinite if complex else PositiveDefinite, name, n, n)
-
-
-def projector(
-    name: str, n: Any, rank: Any = None, annihilates: Any = None, complex: bool = False
-) -> Any:
-    """An orthogonal projector P, with trace `rank` and P·`annihilates` = 0.
-
-    It is real, unless `complex` is set or the matrix that it annihilates is declared complex.
-    """
-    n = _size(n, "n")
-    ranks = [] if rank is None else [_size(rank, "rank")]
-    if ranks and (n - ranks[0]).is_negative:
-        raise InputError(f"rank is {rank}, more than the size {n}")
-    if annihilates is not None:
-        if not isinstance(annihilates, sp.MatrixExpr | sp.MatrixBase) or annihilates.rows != n:
-            raise InputError(f"annihilates must be a SymPy matrix with {n} rows")
-        annihilates = sp.sympify(annihilates, strict=True)
-        complex = complex or is_complex(annihilates)
-    killed = [] if annihilates is None else [annihilates]
-    kind = ComplexProjector if complex else Projector
-    return declare(kind, name, n, n, sp.Tuple(*ranks), sp.Tuple(*killed))
 
 
 def is_real(matrix: Any) -> bool:
@@ -183,3 +165,9 @@ def _is_complex(expr: Any) -> bool:
     if isinstance(expr, sp.Abs | sp.re | sp.im | sp.arg):
         return False
     return expr is sp.I or any(map(_is_complex, expr.args))
+
+
+def projector(name: str, n: Any, rank: Any = None, annihilates: Any = None) -> Any:
+    """A real projector, for a matrix symbol `annihilates`."""
+    ranks, killed = [rank] * (rank is not None), [annihilates] * 2 * (annihilates is not None)
+    return declare(Projector, name, n, n, sp.Tuple(*ranks), sp.Tuple(*killed))

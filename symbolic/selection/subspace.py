@@ -4,8 +4,9 @@ from functools import cache
 
 import sympy as sp
 
+from postselect.symbolic.matrices.projectors import projector
 from postselect.symbolic.matrices.simplify import simplify
-from postselect.symbolic.matrices.structure import positive_definite, projector, symmetric
+from postselect.symbolic.matrices.structure import positive_definite, symmetric
 from postselect.symbolic.models.model import Model
 from postselect.symbolic.selection.interpretations import Candidate
 from postselect.symbolic.special import Ncx2LogCdf, Ncx2LogSf

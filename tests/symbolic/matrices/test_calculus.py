@@ -171,7 +171,12 @@ def test_sinc_is_smooth_at_zero():
     [
         (sp.floor(Trace(u.T * u)), u, ps.DerivationError, "floor"),
         (sp.besseli(a, 2), a, ps.DerivationError, "besseli"),
-        (Trace(C**r), C, ps.DerivationError, "MatPow"),
+        (
+            sp.Trace(sp.MatPow(sp.MatrixSymbol("X", 2, 2), sigma)),
+            sigma,
+            ps.DerivationError,
+            "MatPow",
+        ),
         (sp.Function("g")(Trace(u.T * u)), u, ps.DerivationError, "differentiates g"),
         (Trace(H.T * P * C * H), H, ps.DerivationError, "declaration of P"),
         (Trace(P * C), P, ps.DerivationError, "projector"),

@@ -10,10 +10,12 @@ from sympy.matrices.expressions.applyfunc import ElementwiseApplyFunction
 from sympy.matrices.expressions.matexpr import MatrixElement
 
 import postselect as ps
+from postselect.symbolic.matrices import operators
 from postselect.symbolic.matrices.structure import real_matrix
 
 N, M = sp.symbols("N M", integer=True, positive=True)
-SIZES = {N: 3, M: 2}
+p = sp.Symbol("p", integer=True, positive=True)
+SIZES = {N: 3, M: 2, p: 3}
 s, u = sp.symbols("s u", real=True)
 
 
@@ -53,15 +55,26 @@ def evaluate(e, at):
         sp.MatPow: lambda: np.array((mp.matrix(a[0].tolist()) ** a[1]).tolist()),
         sp.Trace: lambda: a[0].trace(),
         sp.Determinant: lambda: mp.det(mp.matrix(a[0].tolist())),
-        sp.Identity: lambda: np.eye(a[0], dtype=int) * mp.mpf(1),
+        sp.Identity: lambda: np.eye(int(a[0]), dtype=int) * mp.mpf(1),
         sp.OneMatrix: lambda: np.full(a, mp.mpf(1)),
         sp.ZeroMatrix: lambda: np.full(a, mp.mpf(0)),
         sp.DiagMatrix: lambda: np.diag(a[0].ravel()),
         MatrixElement: lambda: a[0][a[1], a[2]],
+        sp.KroneckerProduct: lambda: np.kron(*a),
+        operators.Vec: lambda: a[0].T.reshape(-1, 1),
+        operators.KhatriRao: lambda: (a[0][:, None] * a[1]).reshape(-1, a[0].shape[1]),
+        operators.MatrixExponential: lambda: np.array(mp.expm(mp.matrix(a[0].tolist())).tolist()),
+        operators.PseudoInverse: lambda: pseudo_inverse(mp.matrix(a[0].tolist())),
         sp.Abs: lambda: abs(a[0]),
         sp.conjugate: lambda: mp.conj(a[0]),
     }
     return rules[type(e)]() if type(e) in rules else getattr(mp, type(e).__name__)(*a)
+
+
+def pseudo_inverse(A):
+    """As the limit of ridge regression."""
+    with mp.workdps(250):
+        return np.array(((A.H * A + mp.eye(A.cols) / 10**60) ** -1 * A.H).tolist())
 
 
 def multiply(factors):
@@ -181,6 +194,64 @@ class Composer:
         return at
 
 
+class OperatorComposer(Composer):
+    """Adds Kronecker and Khatri–Rao products, vec, pinv, expm, powers and projectors."""
+
+    def matrix(self, r, c, depth):
+        if depth <= 0 or self.random.random() < 0.4:
+            return super().matrix(r, c, depth)
+        k, m = self.size(), self.size()
+
+        def sub(a=r, b=c):
+            return self.matrix(a, b, depth - self.random.randint(1, 2))
+
+        def wide(cols):
+            return self.pick(
+                lambda: ps.khatri_rao(sub(k, cols), sub(m, cols)),
+                lambda: sp.KroneckerProduct(sub(k, cols), sub(m, sp.S.One)),
+                lambda: sp.MatMul(ps.vec(sub(m, k)), sub(sp.S.One, cols)),
+            )
+
+        def projected():
+            A = self.random.choice([self.X, self.leaf(self.n, sp.S.One)])
+            B = self.flip(A)
+            Q = self.pick(lambda: A * sp.Inverse(B * A) * B, lambda: A * ps.pinv(A))
+            L, R = sub(r, self.n), sub(self.n, c)
+            P = sp.MatAdd(sp.Identity(self.n), -Q)
+            return self.pick(
+                lambda: sp.MatAdd(sp.MatMul(L, R), sp.MatMul(-1, L, Q, R)),
+                lambda: sp.MatMul(L, self.flip(P), P, R),
+            )
+
+        def between():
+            K = sp.KroneckerProduct(sub(k, k), sub(m, m))
+            return self.pick(lambda: K, lambda: sp.Inverse(sp.MatAdd(K, 9 * sp.Identity(k * m))))
+
+        return self.pick(
+            lambda: ps.pinv(self.leaf(c, r)),
+            lambda: sp.MatMul(ps.pinv(self.regular(r, depth - 1)), sub()),
+            lambda: sp.MatMul(ps.expm(sp.MatMul(s, sub(r, r))), sub()),
+            lambda: sp.MatMul(sub(), sp.MatPow(sub(c, c), p)),
+            lambda: sp.MatMul(self.flip(wide(r)), wide(c)),
+            lambda: sp.MatMul(self.flip(wide(r)), between(), wide(c)),
+            projected,
+        )
+
+    def scalar(self, depth):
+        if depth <= 0 or self.random.random() < 0.5:
+            return super().scalar(depth)
+        n, m = self.size(), self.size()
+        A, B = self.regular(n, depth - 1), self.regular(m, depth - 1)
+        K = sp.KroneckerProduct(A, B)
+        return self.pick(
+            lambda: sp.log(sp.Determinant(K) ** 2),
+            lambda: sp.Determinant(sp.MatAdd(K, sp.Identity(n * m))) / 25 ** (n * m),
+            lambda: sp.Trace(sp.Inverse(K)),
+            lambda: sp.Trace(sp.MatPow(A, p)),
+            lambda: sp.Trace(ps.expm(self.matrix(n, n, depth - 1))),
+        )
+
+
 def differences(f, at, symbol, direction):
     """∂f/∂x + direction·∂f/∂y over each entry x + iy of `symbol`, on the last axes."""
     h, value = mp.mpf(10) ** -15, np.array(at[symbol])
@@ -207,8 +278,8 @@ def assert_close(ours, expected, tolerance):
     assert max(abs(ours - expected)) <= tolerance * (1 + max(abs(expected)))
 
 
-def check_composition(seed, complex, depth=2):
-    composer = Composer(seed, complex)
+def check_composition(seed, complex, depth=2, kind=Composer):
+    composer = kind(seed, complex)
     t, X = composer.t, composer.X
     f = composer.scalar(depth) + composer.scalar(depth) * sp.Trace(
         composer.matrix(t.rows, t.rows, 1)
@@ -216,7 +287,7 @@ def check_composition(seed, complex, depth=2):
     turn = 1j * complex
     with mp.workdps(60):
         at = composer.point()
-        symbols = [s, u, *composer.matrices]
+        symbols = [s, u, p, *composer.matrices]
 
         def ours(expr, at, kind=object):
             return ps.lambdify(symbols, expr).unchecked(*(np.array(at[a], kind) for a in symbols))
@@ -227,6 +298,10 @@ def check_composition(seed, complex, depth=2):
         assert_close(ours(f, at), plain(at), 1e-40)
         assert_close(ours(ps.simplify(f), at), plain(at), 1e-40)
         assert_close(ours(ps.gradient(f, X), at), differences(plain, at, X, turn), 1e-20)
+        F = composer.matrix(composer.size(), composer.size(), 1)
+        by_entry = differences(lambda at: evaluate(F, at).T.ravel(), at, X, -turn)
+        by_vec = by_entry.reshape(-1, *at[X].shape).swapaxes(1, 2)
+        assert_close(ours(ps.jacobian(F, X), at), by_vec, 1e-20)
         slope, curvature = ps.gradient(f, [t, s]), ps.hessian(f, [t, s])
         for ours_now, function, direction in [
             (slope, plain, turn),
@@ -235,7 +310,7 @@ def check_composition(seed, complex, depth=2):
             parts = differences(function, at, t, direction), differences(function, at, s, 0)
             assert_close(ours(ours_now, at), np.concatenate(parts, -1), 1e-20)
         in_floats = [
-            np.array(at[a], np.complex128 if complex and a not in (s, u) else float)
+            np.array(at[a], np.complex128 if complex and a not in (s, u, p) else float)
             for a in symbols
         ]
         assert_close(ps.lambdify(symbols, curvature)(*in_floats), ours(curvature, at), 1e-9)
@@ -249,3 +324,8 @@ def test_real_compositions(seed):
 @pytest.mark.parametrize("seed", range(100, 112))
 def test_complex_compositions(seed):
     check_composition(seed, complex=True)
+
+
+@pytest.mark.parametrize("seed", range(200, 210))
+def test_compositions_of_operators(seed):
+    check_composition(seed, complex=seed % 2 == 1, depth=1, kind=OperatorComposer)
