@@ -9,7 +9,6 @@ from .symbolic.errors import PostselectError as PostselectError
 from .symbolic.matrices.structure import complex_matrix as complex_matrix
 from .symbolic.matrices.structure import hermitian as hermitian
 from .symbolic.matrices.structure import positive_definite as positive_definite
-from .symbolic.matrices.structure import projector as projector
 from .symbolic.matrices.structure import symmetric as symmetric
 from .symbolic.matrices.calculus import gradient as gradient
 from .symbolic.matrices.calculus import hessian as hessian
@@ -44,3 +43,4 @@ from .symbolic.matrices.operators import pinv as pinv
 from .symbolic.matrices.operators import expm as expm
 from .symbolic.matrices.operators import khatri_rao as khatri_rao
 from .symbolic.matrices.operators import matrix_function as matrix_function
+from .symbolic.matrices.projectors import projector as projector
