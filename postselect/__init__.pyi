@@ -44,3 +44,4 @@ from .symbolic.matrices.operators import expm as expm
 from .symbolic.matrices.operators import khatri_rao as khatri_rao
 from .symbolic.matrices.operators import matrix_function as matrix_function
 from .symbolic.matrices.projectors import projector as projector
+from .symbolic.matrices.calculus import specified as specified
