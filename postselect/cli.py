@@ -9,7 +9,7 @@ import click
 
 from postselect.symbolic.errors import PostselectError
 
-COMMANDS = ["reproduce", "derive", "verify", "bounds", "estimate", "lepski"]
+COMMANDS = ["reproduce", "derive", "verify", "bounds", "estimate", "lepski", "smooth"]
 
 
 class Commands(click.Group):
