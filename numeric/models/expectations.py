@@ -124,7 +124,7 @@ class Observations:
         draws = self.numeric.model.draws
         if draws is None:
             return self._moments[0][None, : self.rows]
-        return finite_or(self._per_row([*corners(draws.term, ()), *_centres(draws.term)]), 0)
+        return finite_or(self._per_row(landmarks(draws.term)), 0)
 
     @cached_property
     def _bulk(self) -> tuple[Array, Array]:
@@ -166,7 +166,7 @@ class Observations:
         return np.round(mode) if self.support.discrete else mode, width
 
     def nodes(
-        self, level: int, draws: slice, cuts: Array | None = None
+        self, level: int, draws: slice | Array, cuts: Array | None = None
     ) -> tuple[Array, Array, Array]:
         """Nodes (q, r), their probabilities, and which nodes end a piece that goes on beyond."""
         as_numbers: Any = to_mpmath if self.is_exact else np.asarray
@@ -324,8 +324,9 @@ def _is_smooth(term: sp.Expr) -> bool:
 
 
 @lru_cache(maxsize=256)
-def _centres(term: sp.Expr) -> list[sp.Expr]:
-    """The zeros of what is squared in `term`: the centres of a mixture's components."""
+def landmarks(term: sp.Expr) -> list[sp.Expr]:
+    """The corners of `term`, and the zeros of what it squares: the centres of its components."""
     lines = {power.base for power in term.atoms(sp.Pow) if power.exp == 2 and power.base.has(VALUE)}
     polys = [line.as_poly(VALUE) for line in sp.ordered(lines)]
-    return [-poly.nth(0) / poly.nth(1) for poly in polys if poly is not None and poly.degree() == 1]
+    centres = [-p.nth(0) / p.nth(1) for p in polys if p is not None and p.degree() == 1]
+    return [*corners(term, ()), *centres]

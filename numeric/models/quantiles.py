@@ -7,8 +7,11 @@ from typing import Any
 import numpy as np
 
 from postselect.numeric.arrays import Array
+from postselect.numeric.table import Table
 
-KNOTS = 2**12
+FEWEST = 2**14
+"""Fewer values do not repay a table."""
+CELLS = 2**9
 REACH = 8
 """A continuous table covers the levels whose log odds are within this of zero."""
 TOLERANCE = 1e-11
@@ -66,28 +69,15 @@ def _by_search(law: Any, shape: Array, level: Array) -> Array:
 
 
 def _by_interpolation(exact: Callable[[Array], Array], level: Array) -> Array:
-    """Cubics in the log odds for the log of the value, if they pass a check between the knots."""
+    """From a table of the value's logarithm over the level's log odds."""
     from scipy.special import expit, logit
 
-    if level.size < 4 * KNOTS:
+    if level.size < FEWEST:
         return exact(level)
-    step = 2 * REACH / KNOTS
     with np.errstate(all="ignore"):
-        logs = np.log(exact(expit(np.arange(-1, KNOTS + 2) * step - REACH)))
-        a, b, c, d = logs[:-3], logs[1:-2], logs[2:-1], logs[3:]
-        third, second = (d - a) / 6 + (b - c) / 2, (a + c) / 2 - b
-        first = c - b - second - third
-
-        def cubic(place: Array) -> Array:
-            k = place.astype(int)
-            t = place - k
-            return np.exp(b[k] + t * (first[k] + t * (second[k] + t * third[k])))
-
-        between = np.arange(0.5, KNOTS, 15)
-        if not np.abs(cubic(between) / exact(expit(between * step - REACH)) - 1).max() < TOLERANCE:
-            return exact(level)
-        place = (logit(level) + REACH) / step
-    outside = ~((place >= 0) & (place < KNOTS))
-    values = cubic(np.where(outside, 0, place))
+        table = Table(lambda t: np.log(exact(expit(t))), -REACH, REACH, CELLS, TOLERANCE, nodes=5)
+        odds = logit(level)
+        outside = ~(np.abs(odds) < REACH)
+        values = np.exp(table(np.where(outside, 0, odds)))
     values[outside] = exact(level[outside])
     return values
