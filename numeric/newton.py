@@ -15,6 +15,10 @@ Jet = tuple[Array, Array, Array]
 Objective = Callable[[Array, Array], Jet]
 """From parameters (b, d), and the rows of the batch that they belong to, to a jet."""
 
+Direction = Callable[[Array, Array], tuple[Array, Array, Array]]
+"""From gradients and Hessians, which may be packed as (b, r, d), to the uphill Newton steps,
+whether each Hessian is negative definite, and each coordinate's scale."""
+
 TOLERANCE = 1e-10
 ROUNDING_TOLERANCE = 1e-7
 MAX_STEPS = 200
@@ -28,6 +32,7 @@ def maximise(
     within: Callable[[Array], Array] | None = None,
     *,
     from_start: bool = False,
+    direction: Direction | None = None,
 ) -> tuple[Array, Array]:
     """Climb from each row of `start`; return the points, and which are strict local maxima.
 
@@ -52,7 +57,7 @@ def maximise(
             rows, jet = rows[alive], tuple(part[alive] for part in jet)
             if not len(rows):
                 break
-            step, concave, width = _ascent_step(jet[1], jet[2])
+            step, concave, width = (direction or _ascent_step)(jet[1], jet[2])
             scale[rows] = np.minimum(scale[rows], width)
             reach = np.abs(theta[rows] - origin[rows]) + np.abs(theta[rows]) * (1e-14 / tolerance)
             size = np.max(np.abs(step) / (reach + scale[rows]), axis=1)
@@ -67,19 +72,26 @@ def maximise(
     return theta, converged
 
 
-def polish(objective: Objective, theta: Array, dps: int) -> Array:
+def polish(
+    objective: Objective, theta: Array, dps: int, *, direction: Direction | None = None
+) -> Array:
     """Refine maximisers, given as mpmath numbers, to `dps` digits at the working precision."""
     rows = np.arange(len(theta))
     if theta.size == 0:
         return theta
     for _ in range(30):
         _, gradient, hessian = objective(theta, rows)
-        step = solve(hessian, gradient[..., None])[..., 0]
-        theta = theta - step
-        width = np.abs(np.diagonal(hessian, axis1=1, axis2=2)) ** -0.5
+        step, _, width = (direction or _plain_step)(gradient, hessian)
+        theta = theta + step
         if np.all(np.abs(step) <= (np.abs(theta) + width) * mpmath.mpf(10) ** -dps):
             return theta
     raise ConvergenceError(f"Newton's method did not settle to {dps} digits")
+
+
+def _plain_step(gradient: Array, hessian: Array) -> tuple[Array, Array, Array]:
+    """Newton's step in any arithmetic, where the objective is known to be concave."""
+    width = np.abs(np.diagonal(hessian, axis1=1, axis2=2)) ** -0.5
+    return -solve(hessian, gradient[..., None])[..., 0], np.ones(len(width), dtype=bool), width
 
 
 def _is_finite(jet: tuple[Array, ...]) -> Array:

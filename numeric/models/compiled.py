@@ -1,7 +1,7 @@
 """A model's formulas as functions of θ, once its other symbols have numbers."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -151,21 +151,51 @@ class Compiled:
             return x.reshape(*x.shape[:-1], self.whole(data.rows), self.whole(data.cols))
         return x[..., 0] if data.is_Symbol and not isinstance(data, sp.IndexedBase) else x
 
-    def per_draw(self, exprs: Sequence[Any]) -> Callable[..., tuple[Array, ...]]:
-        """f(theta, x, draws) for scalars in VALUE and INDEX; the last axis of x follows `draws`."""
+    def per_draw(
+        self, exprs: Sequence[Any], extra_args: Sequence[Any] = ()
+    ) -> Callable[..., tuple[Array, ...]]:
+        """f(theta, x, draws, *extras) for scalars in VALUE and INDEX.
+
+        The last axis of x, and of each extra argument, follows `draws`.
+        """
         if not exprs:
             return lambda *_: ()
         plain, entries, stand_ins = _without_indexing(tuple(exprs))
-        columns = (
-            self.function([by_entry(entry, self._length) for entry in entries]) if entries else None
-        )
-        compiled = self.function(plain, (VALUE, *stand_ins))
+        columns = [self._column(entry) for entry in entries]
+        compiled = self.function(plain, (VALUE, *extra_args, *stand_ins))
 
-        def evaluate(theta: Array, x: Any = 0.0, draws: Any = slice(None)) -> tuple[Array, ...]:
-            found = (column[..., draws] for column in columns(theta)) if columns else ()
-            return compiled(theta[..., None, :], x, *found)
+        def evaluate(
+            theta: Array, x: Any = 0.0, draws: Any = slice(None), *extras: Array
+        ) -> tuple[Array, ...]:
+            found = (column(theta)[..., draws] for column in columns)
+            return compiled(theta[..., None, :], x, *extras, *found)
 
         return evaluate
+
+    def _column(self, entry: sp.Expr) -> Callable[[Array], Array]:
+        """From θ to an array's entry for each draw. Covariates are looked up only once."""
+        stored = self._stored(entry)
+        if stored is not None:
+            return lambda theta: to_mpmath(stored) if is_exact(theta) else floats(stored)
+        function = self.function(by_entry(entry, self._length))
+        if entry.has(*self.model.blocks):
+            return function
+        fixed = cache(lambda: function(np.zeros(self.dimension)))
+        return lambda theta: function(theta) if is_exact(theta) else fixed()
+
+    def _stored(self, entry: sp.Expr) -> Array | None:
+        """The given numbers that are `entry` as they stand: a covariate, or a design's column."""
+        if entry == INDEX:
+            return np.arange(float(self.size))
+        if not isinstance(entry, sp.Indexed | MatrixElement):
+            return None
+        array, row, *others = entry.args
+        values = np.asarray(self.known.get(array, ()))
+        is_whole = row == INDEX and values.ndim == 1 + len(others) and len(values) == self.size
+        sizes = zip(others, values.shape[1:], strict=False)
+        if not is_whole or not all(k.is_Integer and 0 <= k < size for k, size in sizes):
+            return None
+        return values[:, *map(int, others)]
 
     @cached_property
     def _mean(self) -> Callable[..., Any]:

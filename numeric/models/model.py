@@ -10,6 +10,7 @@ import sympy as sp
 from postselect.numeric.arrays import Array, join_parts
 from postselect.numeric.models.arithmetic import cholesky, floats, real
 from postselect.numeric.models.compiled import Compiled
+from postselect.numeric.models.equivalents import Equivalents
 from postselect.numeric.models.least_squares import least_squares
 from postselect.numeric.models.quantiles import quantile
 from postselect.numeric.models.search import global_maximum
@@ -40,6 +41,27 @@ class NumericModel(Compiled):
             key.xreplace(sizes): value for key, value in self.known.items() if key not in sizes
         }
         return NumericModel(in_scalars(self.model, tuple(sizes.items())), self.known | values)
+
+    @cached_property
+    def scalars(self) -> "NumericModel":
+        return self.in_scalars()
+
+    @cached_property
+    def _equivalents(self) -> Equivalents:
+        return Equivalents(self.scalars)
+
+    def nearest(self, theta: Array, reference: Array | None = None) -> Array:
+        """The aliases, sign flips or relabellings of θ (..., d) that are nearest `reference` (d,).
+
+        With no reference they are the principal ones: low and positive frequencies, positive
+        widths and amplitudes, and components in ascending order.
+        """
+        if self.dimension == 0 or self.model.is_linear_gaussian:
+            return theta
+        flat = np.reshape(theta, (-1, self.dimension)).astype(float)
+        target = None if reference is None else floats(reference)
+        found = self._equivalents.nearest(flat, target).reshape(np.shape(theta))
+        return np.where(found == flat.reshape(found.shape), theta, found)
 
     @cached_property
     def _log_pdf(self) -> Callable[..., Any]:
