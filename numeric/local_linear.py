@@ -14,13 +14,13 @@ from postselect.numeric.arrays import Array
 
 RATIO = 1.3
 MAX_BANDWIDTHS = 48
-STEPS_BACK = 2
-"""The last bandwidth to pass has a bias of several standard deviations, so a finer one is used."""
 REACH = 1.0
 """How far past its ends, in spans, a series may be extrapolated."""
 CONSTANTS = np.geomspace(0.25, 16, 49)
 FLAT = 1e-4
 """A window whose times have less variance than this, in bandwidths², gets no slope."""
+LOPSIDED = 0.6
+"""A window whose times centre farther from the point than this, in bandwidths, is unused."""
 NOISIEST = 2.5
 """A fit with more variance than this many times an observation's extrapolates, and is unused."""
 
@@ -71,7 +71,7 @@ def smooth(series: Series, h: Array, x: Array, constant: float) -> tuple[Array, 
     for part in _parts(len(x)):
         found = fits(series, h, x[part])
         passed = (found.worst <= constant).argmax(axis=0)
-        index[part] = np.take_along_axis(_stepped_back(found), passed[None], 0)[0]
+        index[part] = _stepped_back(found, passed, steps_back(constant))
         estimate[part] = np.take_along_axis(found.estimate, index[None, part], 0)[0]
     return estimate, index
 
@@ -82,24 +82,32 @@ def calibrate(series: Series, h: Array) -> float:
     for part in _parts(len(series.t)):
         found = fits(series, h, series.t[part], left_out=part)
         errors = series.weight[part] * (found.estimate - series.y[part]) ** 2
-        errors = np.take_along_axis(errors, _stepped_back(found), 0)
-        # Candidate j is chosen for constants from its own worst up to the least of the wider ones'.
-        first = np.searchsorted(CONSTANTS, np.minimum.accumulate(found.worst))
-        changes = np.diff(errors, axis=0, prepend=0)
-        # Below its `first`, a constant passes over candidate j, and pays for the change to j + 1.
-        paid = np.bincount(first[:-1].ravel(), changes[1:].ravel(), len(CONSTANTS) + 1)
-        loss += changes[0].sum() + paid[::-1].cumsum()[::-1][1:]
+        # Candidate j passes first from its own worst up to the least of the wider ones'.
+        first = np.searchsorted(CONSTANTS, np.minimum.accumulate(found.worst))[:-1].ravel()
+        finer = np.isfinite(found.variance[1:])
+        for steps in range(steps_back(CONSTANTS[-1]) + 1):
+            # Below its `first`, a constant passes over candidate j, and pays the change to j + 1.
+            paid = np.bincount(first, np.diff(errors, axis=0).ravel(), len(CONSTANTS) + 1)
+            total = errors[0].sum() + paid[::-1].cumsum()[::-1][1:]
+            loss += total * (steps_back(CONSTANTS) == steps)
+            errors[:-1] = np.where(finer, errors[1:], errors[:-1])
     # The loss is a step function, whose single dips are luck.
     loss = np.convolve(np.pad(loss, 2, "edge"), [1, 2, 3, 2, 1], "valid")
     return float(CONSTANTS[::-1][loss[::-1].argmin()])
 
 
-def _stepped_back(found: Fits) -> Array:
-    """The index that is used in place of each one that passes, as far as finer fits exist."""
-    usable = np.isfinite(found.variance)
-    index = np.repeat(np.arange(len(usable))[:, None], usable.shape[1], axis=1)
-    for _ in range(STEPS_BACK):
-        index[:-1] = np.where(usable[1:], index[1:], index[:-1])
+def steps_back(constant: float | Array) -> Array:
+    """How much finer the estimate's bandwidth is than the widest that passes.
+
+    That one's bias is about `constant` standard deviations, and their ratio goes as h^2.5.
+    """
+    return np.rint(np.log(constant) / (2.5 * np.log(RATIO))).clip(0).astype(int)
+
+
+def _stepped_back(found: Fits, index: Array, steps: Array) -> Array:
+    usable = np.pad(np.isfinite(found.variance), [(0, 1), (0, 0)])
+    for _ in range(steps):
+        index = index + usable[index + 1, np.arange(len(index))]
     return index
 
 
@@ -125,7 +133,7 @@ def fits(series: Series, h: Array, x: Array, left_out: slice | None = None) -> F
         centre = k[1] / total
         spread = k[2] / total - centre**2
         sloped = spread > FLAT
-        usable = filled & (sloped | (np.abs(centre) < 0.01) | (j == 0))
+        usable = filled & (np.abs(centre) < np.where(sloped, LOPSIDED, 0.01)) | (j == 0)
         # The fit is Σ weight·(1 − d²)·(a + b·d)·y.
         b = np.where(usable & sloped, -centre / (total * np.maximum(spread, FLAT)), 0)
         a = np.where(usable, 1 / total - b * centre, 0)

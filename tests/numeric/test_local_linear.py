@@ -49,7 +49,8 @@ def test_the_constant_has_the_least_error_when_each_point_is_really_removed():
         found = local_linear.fits(rest, h, t[[i]])
         finest = np.flatnonzero(np.isfinite(found.variance))[-1]
         passed = (found.worst <= local_linear.CONSTANTS).argmax(axis=0)
-        loss += (found.estimate[np.minimum(passed + 2, finest), 0] - series.y[i]) ** 2
+        steps = np.round(np.log(local_linear.CONSTANTS) / np.log(1.3**2.5)).clip(0).astype(int)
+        loss += (found.estimate[np.minimum(passed + steps, finest), 0] - series.y[i]) ** 2
     loss = np.convolve(np.pad(loss, 2, "edge"), [1, 2, 3, 2, 1], "valid")
     assert loss[local_linear.calibrate(series, h) == local_linear.CONSTANTS] == pytest.approx(
         min(loss)
