@@ -78,12 +78,15 @@ class Equivalents:
         target = np.where(is_known, 0 if reference is None else reference, 0)
         with np.errstate(all="ignore"):
             maps, weights = self._maps(target if is_known.all() else anchor)
-            found = self._descend(found, maps, 0 * target, self._oddness)
+            turns = [one for one in maps if not one.swapped]
+            found = self._descend(found, turns, 0 * target, self._oddness)
             for swap in [one for one in maps if one.swapped] * len(self.params):
                 assert swap.swapped is not None
                 image = swap(found)
                 is_better = np.subtract(*found[:, swap.swapped].T) > 0
                 found = np.where((is_better & self.numeric.admits(image))[:, None], image, found)
+            if len(turns) < len(maps):
+                found = self._descend(found, turns, 0 * target, self._oddness)
             if is_known.any():
                 pairs = [Map(a.matrix @ b.matrix, b(a.shift)) for a, b in combinations(maps, 2)]
                 maps += pairs if len(maps) <= 12 else []
@@ -103,8 +106,6 @@ class Equivalents:
         for _ in range(8 * len(self.params)):
             here, has_moved = theta[rows], np.zeros(len(rows), bool)
             for one in maps:
-                if one.swapped and cost == self._oddness:
-                    continue
                 image = self._wrapped(one(here), centre)
                 costs = cost(image)
                 is_better = (costs < least[rows] * (1 - 1e-12)) & self.numeric.admits(image)
@@ -237,9 +238,8 @@ class Equivalents:
             if model.draws is None:
                 x = np.random.default_rng(0).choice(x[:, 0], (8, size))
         draws: Subset = ALL
-        if size > DRAWS and all(part.has(INDEX) and not part.is_Matrix for part in self.whole[:1]):
-            if not any(part.is_Matrix for part in self.whole):
-                draws = self._telling(anchor, x[-1:])
+        if size > DRAWS and self.whole[0].has(INDEX) and not any(f.is_Matrix for f in self.whole):
+            draws = self._telling(anchor, x[-1:])
 
         def flat(function: Any, theta: Array) -> Array:
             parts = function(theta[..., None, :], x, draws)

@@ -38,9 +38,10 @@ def chained(model: Model) -> Chained | None:
     if model.mean is None or model.mean.cols != model.data.cols:
         return None
     variance = model.variance
+    if variance is None and model.data.cols == 1:
+        variance = _diagonal(model.cov)
     if variance is None:
-        if model.data.cols != 1 or not (variance := _diagonal(model.cov)):
-            return None
+        return None
     mean = as_column(model.mean, model.blocks)
     if not (mean.is_Matrix or variance.is_Matrix or model.complex):
         return _cut(normal_term(mean, variance), model.blocks)
