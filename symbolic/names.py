@@ -55,7 +55,8 @@ def escape(words: str) -> str:
         known = letter.isprintable() and letter < "ſ" and letter not in _IN_NO_FONT
         return letter if known or letter in "–—‘’“”…€" else f"[U+{ord(letter):04X}]"
 
-    return "".join(map(one, unicodedata.normalize("NFC", words)))
+    source = "".join(map(one, unicodedata.normalize("NFC", words)))
+    return re.sub(r"(?<!\\)\$\$", " ", source)
 
 
 def name_in_latex(name: str) -> str:

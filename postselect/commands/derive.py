@@ -28,7 +28,7 @@ INTERPRETATIONS = ("naive", "normalized", "selective")
 def command(
     file: Path | None, chosen: tuple[str, ...], as_latex: bool, out: Path | None, as_json: bool
 ) -> None:
-    """Print pdfs, scores, Hessians, A and B in closed form.
+    """Print pdfs, scores, Hessians, A, B, estimators and bounds in closed form.
 
     With no FILE these are for Section VII of the paper, whose k = 1, 2 are candidates 0, 1 here.
     F_r(γ; λ) is the noncentral χ² cdf, and μ and Σ are the data's moments given the selection.
@@ -57,9 +57,6 @@ def _sections(file: Path | None, chosen: tuple[str, ...]) -> list[Any]:
         from postselect.files.scripts import formulas_in
 
         return formulas_in(file, chosen)
-    from postselect.problems.subspace import subspace_detection
-    from postselect.symbolic.selection.derivation import assumed_pdfs
+    from postselect.symbolic.selection.derivation import subspace_formulas
 
-    # The formulas keep N, M, H, σ and γ as symbols, so any instance gives the same ones.
-    problem = subspace_detection([[1], [0]], threshold=1)
-    return [assumed_pdfs(), *(part.formulas for name in chosen for part in problem.derive(name))]
+    return subspace_formulas(chosen)

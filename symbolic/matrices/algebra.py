@@ -57,6 +57,12 @@ def times(*factors: Any) -> Any:
         powers[base].append(exponent)
     if len(powers) < len(result.args):
         result = sp.Mul(*(base ** sp.Add(*exponents) for base, exponents in powers.items()))
+    # 2·(a/2 − b/2)·c is (a − b)·c.
+    number = result.as_coeff_Mul(rational=True)[0]
+    for factor in result.args if result.is_Mul and abs(number.p) > 1 else ():
+        content, whole = factor.primitive() if factor.is_Add else (ONE, factor)
+        if content.q > 1 and number.p % content.q == 0:
+            return times(content, whole, *(other for other in result.args if other != factor))
     # exp(−a)·(exp(a + b) + c) would be ∞·0 where exp(b) + c·exp(−a) is finite.
     factors = sp.Mul.make_args(result)
     scale = next((factor for factor in factors if isinstance(factor, sp.exp)), None)

@@ -1,18 +1,21 @@
 """One candidate's formulas under one interpretation, and how to show them as a paper would."""
 
+import itertools
 import re
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from typing import Any
 
 import sympy as sp
 
+from postselect.symbolic.matrices.calculus import jacobian
+from postselect.symbolic.matrices.normal import canonical
 from postselect.symbolic.matrices.simplify import simplify
 from postselect.symbolic.matrices.trees import free, nodes, replaced
 from postselect.symbolic.models.model import Model
-from postselect.symbolic.printing import Formulas
-from postselect.symbolic.selection import interpretations
+from postselect.symbolic.printing import Formulas, text
+from postselect.symbolic.selection import interpretations, subspace
 from postselect.symbolic.selection.interpretations import Jet, ScoreMoments, has_affine_score
 from postselect.symbolic.special import (
     LogAddExp,
@@ -26,6 +29,7 @@ from postselect.symbolic.special import (
 _LAMBDA = sp.Symbol("lambda")
 _SUBSCRIPTS = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
 _LATEX = {
+    "MCRB": r"\mathbf{MCRB}",
     "∇²": r"\nabla^2", "∇": r"\nabla", "log ": r"\log ", "π": r"\pi", "α": r"\alpha",
     "μ": r"\boldsymbol{\mu}", "Σ": r"\boldsymbol{\Sigma}", "E[": r"\operatorname{E}[",
     "Cov[": r"\operatorname{Cov}[", "|": r"\mid", "Ψ": r"\Psi", "A": r"\mathbf{A}",
@@ -221,24 +225,69 @@ class RegionFormulas:
             hessian = _minus(self.model.hessian, brief.hessian)
             rows |= {"score": self.score, "Hessian": hessian, "A": A, "B": B}
             rows["B at the pseudo-true θ"] = self.B_at_pseudo_true
+            rows |= self._solutions(brief, A)
             if has_affine_score(self.model) and self.conditional_mean is not None:
                 where |= {self.mu: self.conditional_mean, self.Sigma: self.conditional_covariance}
         names = self._noncentralities([*rows.values(), *where.values()])
 
         where = {name: replaced(expr, names) for name, expr in where.items()}
-        ratios, meanings = _name_ratios(list(where.values()))
+        ratios, meanings = _name_ratios(list(where.values()), self._letters(rows, where))
+        rows = {name: replaced(replaced(expr, names), ratios) for name, expr in rows.items()}
         where = {name: replaced(expr, ratios) for name, expr in where.items()} | meanings
 
         def readable(expr: Any) -> Any:
-            plain = as_paper(replaced(expr, names), cdf_differences=True)
+            plain = as_paper(expr, cdf_differences=True)
             return simplify(replaced(plain, {sp.log(1, evaluate=False): sp.S.Zero}))
 
-        return Formulas(
-            f"Candidate {self.k}, {self.interpretation} interpretation",
-            {name: readable(expr) for name, expr in rows.items()},
-            {name: readable(expr) for name, expr in where.items()}
-            | {name: expr for expr, name in names.items()},
+        rows, where = ({n: readable(e) for n, e in part.items()} for part in (rows, where))
+        where |= {name: expr for expr, name in names.items()}
+        where |= subspace.definitions(sp.Tuple(*rows.values(), *where.values()))
+        return Formulas(f"Candidate {self.k}, {self.interpretation} interpretation", rows, where)
+
+    def _solutions(self, log_z: Jet, A: Any) -> dict[str, Any]:
+        """The estimate, the pseudo-true vector and the MCRB, for a Gaussian with a linear mean."""
+        theta, curvature = self.model.params, self.model.hessian
+        linear = has_affine_score(self.model) and free(curvature).isdisjoint(self.model.blocks)
+        if not linear or not isinstance(theta, sp.MatrixSymbol):
+            return {}
+        # The score is zero where θ equals this.
+        at_zero = replaced(self.model.score, {theta: sp.ZeroMatrix(*theta.shape)})
+        root = simplify(sp.Inverse(curvature) * sp.MatAdd(log_z.gradient, -at_zero))
+        solves = f" solves {text(theta)}" * any(
+            s == theta or isinstance(s, Named) for s in free(root)
         )
+        name, true = interpretations.INTERPRETATIONS[self.interpretation].upper(), self._label("ϑ")
+        rows = {f"{name} estimate{solves}": root}
+        bound, B = self._label("MCRB"), self.B_at_pseudo_true
+        if self._is_correctly_specified():
+            return rows | {f"pseudo-true {true}": self.phi, bound: sp.Inverse(B)}
+        bound = f"at {text(theta)} = {true}, {bound}" if solves else bound
+        return rows | {
+            f"pseudo-true {true}{solves}": replaced(root, {self.data: self.mu}),
+            bound: sp.MatMul(sp.Inverse(A), B, sp.Inverse(A)),
+        }
+
+    def _is_correctly_specified(self) -> bool:
+        """Whether the assumed pdf at θ = φ is the true one on this region, as in (98)."""
+        if self.interpretation != "selective" or self.closed_log_pi is None:
+            return False
+        theta, phi = self.model.params, self.truth.params
+        if not isinstance(phi, sp.MatrixSymbol) or phi.shape != theta.shape:
+            return False
+        assumed = sp.Tuple(self.model.log_pdf, self.closed_log_pi)
+        true = sp.Tuple(self.truth.log_pdf, self.closed_log_p)
+        return bool(canonical(replaced(assumed, {theta: phi})) == canonical(true))
+
+    def _letters(self, *parts: dict[Any, Any]) -> tuple[Iterator[Any], Iterator[Any]]:
+        """Unused letters for the ratios in θ and for those in φ. No two blocks share the latter."""
+        taken = {str(s) for part in parts for expr in part.values() for s in free(expr)}
+
+        def unused(letters: str, suffix: str) -> Iterator[Any]:
+            names = (f"{c}{n or ''}{suffix}" for n in itertools.count() for c in letters)
+            return (sp.Symbol(name) for name in names if name not in taken)
+
+        own = "gh" if self.interpretation == "normalized" else "ab"
+        return unused(own, ""), unused("cd", self._label(""))
 
     def _noncentralities(self, exprs: list[Any]) -> dict[Any, Any]:
         tails = Ncx2LogCdf | Ncx2LogSf | Ncx2LogPdf
@@ -256,13 +305,13 @@ def _unbound(parts: set[Any], exprs: list[Any]) -> set[Any]:
     return {part for part in parts if free(part) <= outside}
 
 
-def _name_ratios(exprs: list[Any]) -> tuple[dict[Any, Any], dict[Any, Any]]:
+def _name_ratios(
+    exprs: list[Any], letters: tuple[Iterator[Any], Iterator[Any]]
+) -> tuple[dict[Any, Any], dict[Any, Any]]:
     """A letter for each ratio of tails: what replaces it and its powers, and what it stands for."""
     found = {
         n for expr in exprs for n in nodes(expr) if isinstance(n, sp.exp) and n.has(LogFunction)
     }
-    taken = {str(symbol) for expr in exprs for symbol in free(expr)}
-    letters = (sp.Symbol(letter) for letter in "abcdghuvw" if letter not in taken)
     names: dict[Any, Any] = {}
     meanings: dict[Any, Any] = {}
     for power in sorted(
@@ -272,8 +321,8 @@ def _name_ratios(exprs: list[Any]) -> tuple[dict[Any, Any], dict[Any, Any]]:
         # Twice a density is the paper's difference of two cdfs.
         scale = 2 if ratio.has(Ncx2LogPdf) else 1
         meaning = scale * sp.exp(ratio)
-        if letter := meanings.get(meaning) or next(letters, None):
-            meanings[meaning], names[power] = letter, (letter / scale) ** degree
+        letter = meanings.get(meaning) or next(letters[power.has(_LAMBDA)])
+        meanings[meaning], names[power] = letter, (letter / scale) ** degree
     return names, {letter: meaning for meaning, letter in meanings.items()}
 
 
@@ -301,3 +350,37 @@ def assumed_pdfs() -> Formulas:
         "The assumed pdfs",
         {sp.Symbol(name): interpretations.assumed_pdf(key, count) for key, name in names.items()},
     )
+
+
+def subspace_formulas(chosen: Collection[str]) -> list[Formulas]:
+    """All of Section VII under these interpretations, ending with the bound (63)."""
+    candidates, truth = subspace.models()
+    regions = [
+        RegionFormulas(
+            k, name, candidate.model, truth,
+            subspace.log_probability(k, candidate.model), subspace.log_probability(k, truth),
+            (subspace.log_minimum(1 - k),),
+        )
+        for name in chosen
+        for k, candidate in enumerate(candidates)
+    ]  # fmt: skip
+    means = [f"the paper's k = {k + 1}, with mean {text(c.phi)}" for k, c in enumerate(candidates)]
+    titles = (f"Candidate {r.k} ({means[r.k]}), {r.interpretation} interpretation" for r in regions)
+    blocks = [replace(region.formulas, title=t) for region, t in zip(regions, titles, strict=True)]
+
+    terms, where = [], {}
+    noncentrality = subspace.noncentrality(truth)
+    for region, candidate in zip(regions, candidates, strict=False):
+        theta, size = candidate.model.params, candidate.model.params.rows
+        slope, mcrb = jacobian(candidate.phi, theta), Named(region._label("MCRB"), size, size)
+        bias = replaced(candidate.phi, {theta: Named(region._label("ϑ"), size, 1)}) - subspace.phi
+        p = sp.Symbol(region._label("p"))
+        terms.append(
+            sp.MatMul(
+                p, canonical(sp.MatAdd(slope * mcrb * slope.T, sp.MatMul(bias, sp.Transpose(bias))))
+            )
+        )
+        where[p] = as_paper(sp.exp(replaced(region.closed_log_p, {noncentrality: _LAMBDA}))).doit()
+    where |= {_LAMBDA: noncentrality} | subspace.definitions(noncentrality * subspace.r)
+    title = "The bound on the MSE matrix, from each interpretation's ϑ and MCRB"
+    return [assumed_pdfs(), *blocks, Formulas(title, {"PS-MCRB": sp.MatAdd(*terms)}, where)]

@@ -4,9 +4,11 @@ from functools import cache
 
 import sympy as sp
 
-from postselect.symbolic.matrices.projectors import projector
+from postselect.symbolic.matrices.normal import canonical
+from postselect.symbolic.matrices.projectors import complement, projector
 from postselect.symbolic.matrices.simplify import simplify
 from postselect.symbolic.matrices.structure import positive_definite, symmetric
+from postselect.symbolic.matrices.trees import free
 from postselect.symbolic.models.model import Model
 from postselect.symbolic.selection.interpretations import Candidate
 from postselect.symbolic.special import Ncx2LogCdf, Ncx2LogSf
@@ -25,6 +27,15 @@ phi = sp.MatrixSymbol("varphi", N, 1)
 # Coloured noise has covariance σ²C, and W = C⁻¹ − C⁻¹H(HᵀC⁻¹H)⁻¹HᵀC⁻¹ takes the place of P.
 C = positive_definite("C", N)
 W = symmetric("W", N)
+
+
+def definitions(expr: sp.Basic) -> dict[sp.Basic, sp.Basic]:
+    """What P⊥, W and r stand for, if `expr` holds them."""
+    held = free(expr)
+    if held.isdisjoint((P, W)):
+        return {}
+    meanings = {P: complement(H, H.T), W: canonical(C.I * complement(H, H.T * C.I)), r: N - M}
+    return {symbol: meaning for symbol, meaning in meanings.items() if symbol in held}
 
 
 @cache

@@ -58,8 +58,26 @@ def test_derive_prints_the_papers_formulas():
     assert "score = (x - θ)/σ² - a P⊥ θ/σ²" in text
     assert "a = (F_r(γ; λ_1) - F_{r+2}(γ; λ_1))/(1 - F_r(γ; λ_1))" in text
     assert max(map(len, text.splitlines())) < 100
-    assert r"\begin{document}" in run("derive", "--latex")
-    assert len(json.loads(run("derive", "--json"))) == 7
+    for line in [
+        "Candidate 1 (the paper's k = 2, with mean θ)",
+        "PSML estimate = (Hᵀ H)⁻¹ Hᵀ x",
+        "pseudo-true ϑ₁ = φ",
+        "MCRB₁ = σ⁴ Σ₁⁻¹",
+        "PS-MCRB = ",
+        "P⊥ = I - H (Hᵀ H)⁻¹ Hᵀ",
+        "r = N - M",
+    ]:
+        assert line in text
+    document = run("derive", "--latex")
+    assert r"\begin{document}" in document and r"\frac{b - a^{2} - a}{\sigma^{4}}" in document
+
+
+def test_derive_keeps_one_meaning_for_each_letter():
+    meanings = {}
+    for section in json.loads(run("derive", "--json")):
+        for letter, meaning in section["where"].items():
+            assert meanings.setdefault(letter, meaning) == meaning
+    assert {"a", "b", "r", "P_perp"} < set(meanings)
 
 
 def test_help_imports_no_mathematics():

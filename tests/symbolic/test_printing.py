@@ -34,6 +34,17 @@ def test_text(expr, expected):
     assert text(expr) == expected
 
 
+NAMES = ["ϕ", "φ", "ϵ", "ε", "ℓ", "ϱ", "ρ", "ząb", "zęb", "Ж", "Щ", "θ̂", "σ²", "Δt", "x'", "ħ"]
+IN_TEX = [r"\sigma_{\rm w}", r"\dot{x}", r"\mathbb{E}", r"x^{(1)}", r"\Delta t", r"\|x\|", "x^*"]
+
+
+def test_names_stay_distinct_and_tex_stays_tex():
+    assert len({ps.latex(sp.Symbol(name)) for name in NAMES}) == len(NAMES)
+    assert ps.latex(sp.Symbol("ϕ") * sp.Symbol("σ²")) == r"\sigma^{2} \phi"
+    for symbol in map(sp.Symbol, IN_TEX):
+        assert ps.latex(symbol) == sp.latex(symbol)
+
+
 def test_latex():
     plain = r"{\boldsymbol{\theta}}^{\top} \mathbf{P}_{\perp} \boldsymbol{\theta}"
     assert ps.latex(form) == plain
@@ -64,7 +75,7 @@ def test_document_compiles_fits_the_page_and_keeps_names_as_text(tmp_path):
         Formulas(
             name, {name: sp.Symbol(name) ** 2 * sp.Function(name)(r) * sp.MatrixSymbol(name, N, 1)}
         )
-        for name in HOSTILE
+        for name in HOSTILE + NAMES + IN_TEX
     ]
     source = latex_document([tail_formulas(), *odd])
     assert r"\input" not in source

@@ -9,8 +9,10 @@ from numpy.testing import assert_allclose
 from scipy.stats import multivariate_normal, ncx2
 
 import postselect as ps
+from postselect.symbolic.matrices.trees import replaced
 from postselect.symbolic.selection import subspace as s
-from postselect.symbolic.selection.interpretations import PSI
+from postselect.symbolic.selection.interpretations import ESTIMATORS, PSI
+from postselect.symbolic.special import F
 
 RNG = np.random.default_rng(8)
 H, SIGMA, GAMMA = RNG.normal(size=(5, 2)), 0.8, 4.0
@@ -128,3 +130,26 @@ def test_values_have_the_digits_asked_for(cov):
     assert np.abs(derived.at(x, theta, dps=40).score).max() < 1e-38
     values = derived.at(theta=model.pseudo_true, phi=phi, dps=40)
     assert max(np.abs(values.A - model.A).max(), np.abs(values.B - model.B).max()) < 1e-38
+
+
+@pytest.mark.parametrize("estimator", ["msl", "msnl", "psml"])
+@pytest.mark.parametrize("k", [0, 1])
+def test_printed_estimates_pseudo_true_vectors_and_bounds_are_the_computed_ones(estimator, k):
+    interpretation = ESTIMATORS[estimator]
+    derived, x = PROBLEM.derive(interpretation)[k], X * (0.3, 4)[k]
+    assert PROBLEM.select(x) == k
+    model = PROBLEM.bound(PHI, interpretation).models[k]
+    rows = derived.formulas.entries
+    estimate, pseudo_true, mcrb = list(rows.values())[-3:]
+
+    def at(expr, theta):
+        point = {s.phi: PHI, derived.data: x, derived.params: theta}
+        for _ in range(3):
+            expr = replaced(expr, dict(derived.formulas.where))
+        expr = expr.replace(F, lambda *args: sp.exp(ps.special.Ncx2LogCdf(*args)))
+        return evaluate(expr, point)
+
+    theta = PROBLEM.estimate(x, estimator).theta
+    assert_allclose(at(estimate, theta), theta)
+    assert_allclose(at(pseudo_true, model.pseudo_true), model.pseudo_true)
+    assert_allclose(at(mcrb, model.pseudo_true), model.mcrb, atol=1e-10)
