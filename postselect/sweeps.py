@@ -1,10 +1,9 @@
 """One call that varies a setting and collects risks, biases, probabilities and bounds."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -13,10 +12,13 @@ from postselect.numeric.arrays import whole_number
 from postselect.numeric.progress import mapped
 from postselect.numeric.report import Report
 from postselect.problem import Problem
+from postselect.sweep_rows import Request, Row, model_row, problem_row
 from postselect.symbolic.errors import InputError
+from postselect.symbolic.models.model import Model
 from postselect.symbolic.selection.interpretations import ESTIMATORS, choose
 
 SHOWN_CANDIDATES = 8
+MAX_MODEL_TRIALS = 10**7
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -25,12 +27,15 @@ class Sweep(Report):
 
     The columns are the setting; `p_k`; and for each estimator `mse_*` (the trace), `bias_*` (the
     ℓ₁ norm), `biased_bound_*`, its interpretation's `bound_*`, and `simulated_*` if trials were
-    asked for. A sampled column has its standard error beside it, in `*_se`.
+    asked for. A plain model has a `bound_*` for each bound, and its estimator is `ml`. A sampled
+    column has its standard error beside it, in `*_se`.
     """
 
     name: str
     rows: list[dict[str, Any]]
     notes: tuple[str, ...]
+    subject: str = ""
+    """What the errors are of, if not everything."""
 
     shown = ("rows", "notes")
 
@@ -53,98 +58,130 @@ class Sweep(Report):
         """A matplotlib Figure of the MSE and bounds, the bias and the selection probabilities."""
         from postselect.plots import sweep_figure
 
-        return sweep_figure(self)
+        return sweep_figure(self.table, self.name, self.subject)
 
     def __repr__(self) -> str:
-        return "\n".join([self.table.to_string(index=False), *self.notes])
+        table, notes = self._printed()
+        return "\n".join([table.to_string(index=False), *notes])
 
     def _repr_html_(self) -> str:
         import html
 
-        notes = "".join(f"<p>{html.escape(note)}</p>" for note in self.notes)
-        return self.table.to_html(index=False) + notes
+        table, notes = self._printed()
+        return table.to_html(index=False) + "".join(f"<p>{html.escape(own)}</p>" for own in notes)
+
+    def _printed(self) -> tuple[Any, list[str]]:
+        hidden = ["Only the likeliest candidates are shown; .table has them all."] * bool(
+            self.minor
+        )
+        return self.table.drop(columns=[*self.minor], errors="ignore"), [*self.notes, *hidden]
 
 
 def sweep(
-    build: Callable[[Any], tuple[Problem, Any]],
+    build: Callable[[Any], tuple[Problem | Model, Any]],
     values: Iterable[Any],
     name: str = "setting",
     *,
+    of: Any = None,
+    given: Any = None,
+    columns: Sequence[str] | None = None,
     estimators: Sequence[str] = tuple(ESTIMATORS),
+    bounds: Any = None,
     trials: int = 0,
     seed: int = 0,
     jobs: int | None = None,
     progress: bool | None = None,
 ) -> Sweep:
-    """Evaluate `problem, phi = build(value)` at each value of a threshold, an SNR or a size.
+    """Evaluate a problem or a model at each value of a threshold, an SNR or a size.
 
-    With `trials`, each point is simulated too, from a seed of its own.
+    Args:
+        build: From a value to `(problem, phi)`, or to `(model, {symbol: number})`.
+        of: What the errors are of: a model's parameters or functions of them, or a problem's
+            indices into φ or rows of weights on it. By default, everything.
+        given: A problem's candidate. The errors are then of its θ, where it is selected.
+        columns: The only columns to compute, by name or by a pattern such as "bound_*".
+        bounds: A model's bounds: a list such as `[ps.crb, ps.barankin]`, or a dict from labels to
+            such functions or to bounds. By default, the CRB.
+        trials: How often to simulate each point, from a seed of its own.
     """
-    values = list(values)
-    if not values:
-        raise InputError("values is empty; give at least one value of the setting")
-    estimators = [estimators] if isinstance(estimators, str) else estimators
-    estimators = [choose(estimator, "estimators", ESTIMATORS) for estimator in estimators]
+    if isinstance(values, str) or not np.iterable(values) or not (values := list(values)):
+        raise InputError("values must list at least one value of the setting")
+    if not callable(build) or not isinstance(name, str):
+        raise InputError("give a function, its values and then a name, as in sweep(f, [1, 2], 'N')")
     trials, seed = whole_number(trials, "trials", least=0), whole_number(seed, "seed", least=0)
+    if trials == 1:
+        raise InputError("trials must be 0, or at least 2 for a standard error")
+    request = Request(
+        of,
+        given,
+        None if columns is None else [own for own in _texts(columns, "columns") if own != name],
+        [choose(own, "estimators", ESTIMATORS) for own in _texts(estimators, "estimators")],
+        None if bounds is None else _labelled(bounds),
+        trials,
+    )
 
-    def point(index: int) -> tuple[dict[str, Any], list[str]]:
-        built = build(values[index])
-        if not (isinstance(built, tuple) and len(built) == 2 and isinstance(built[0], Problem)):
-            raise InputError("build must return a pair (problem, phi)")
-        row, notes = measure(*built, estimators, trials, seed * len(values) + index)
-        return {name: values[index], **row}, notes
+    def point(index: int) -> Row:
+        built, own_seed = build(values[index]), seed * len(values) + index
+        match built:
+            case (Problem() as problem, phi):
+                return problem_row(problem, phi, request, own_seed)
+            case (Model() as model, numbers):
+                whole_number(trials, "trials", least=0, most=MAX_MODEL_TRIALS)
+                return model_row(model, numbers, request, own_seed)
+        raise InputError("build must return a pair (problem, phi), or (model, values)")
 
     found = list(mapped(point, range(len(values)), jobs, progress, "Sweeping"))
-    notes = dict.fromkeys(note for _, notes in found for note in notes)
-    return Sweep(name, [row for row, _ in found], tuple(notes))
+    key = f"{name} (setting)" if any(name in row.cells for row in found) else name
+    subject = _subject(of, given)
+    notes = [*dict.fromkeys(note for row in found for note in row.notes)]
+    notes.append(
+        f"MSEs and bounds are traces{f' over {subject}' * bool(subject)}, and biases are ℓ₁ norms."
+    )
+    rows = [{key: value, **row.cells} for value, row in zip(values, found, strict=True)]
+    return Sweep(name, rows, tuple(notes), subject)
 
 
 def measure(
     problem: Problem, phi: Any, estimators: Sequence[str], trials: int, seed: int
-) -> tuple[dict[str, Any], list[str]]:
-    row: dict[str, Any] = {}
-    notes = []
-
-    def record(column: str, value: Any, se: Any) -> None:
-        row[column] = float(value)
-        if se is not None:
-            row[f"{column}_se"] = float(se)
-
-    def record_errors(prefix: str, estimator: str, result: Any) -> None:
-        record(f"{prefix}mse_{estimator}", result.trace, result.trace_se)
-        # The errors of the entries add up to at most this, however they are correlated.
-        se = None if result.bias_se is None else result.bias_se.sum()
-        record(f"{prefix}bias_{estimator}", np.abs(result.bias).sum(), se)
-
-    for column, value, se in problem.probabilities(phi, seed=seed).columns():
-        record(column, value, se)
-    for estimator in estimators:
-        interpretation = ESTIMATORS[estimator]
-        risk = _within_limits(problem.risk, phi, estimator, seed)
-        bound = _within_limits(problem.bound, phi, interpretation, seed)
-        record_errors("", estimator, risk)
-        record(f"bound_{interpretation}", bound.trace, bound.trace_se)
-        biased = risk if risk.reason else _within_limits(problem.biased_bound, phi, estimator, seed)
-        record(f"biased_bound_{estimator}", biased.trace, biased.trace_se)
-        remarks = [risk.reason, risk.note, bound.note, biased.note]
-        if trials and np.isfinite(risk.trace):
-            simulation = problem.simulate(phi, estimator, trials, seed)
-            record_errors("simulated_", estimator, simulation)
-            remarks.append(simulation.warning)
-        notes += [f"{estimator.upper()}: {remark}." for remark in remarks if remark]
-        notes += [f"The PS-MCRBs cover {bound.covers}."] * bool(bound.covers)
-    return row, [
-        *notes,
-        "Each biased bound covers the estimator that it names.",
-        "MSEs and bounds are traces, and biases are ℓ₁ norms.",
-    ]
+) -> tuple[dict[str, float], list[str]]:
+    """Every column of one row, and its notes."""
+    row = problem_row(problem, phi, Request(None, None, None, estimators, None, trials), seed)
+    return row.cells, row.notes
 
 
-def _within_limits(method: Callable[..., Any], phi: Any, name: str, seed: int) -> Any:
-    """φ has been checked, so a refusal now is usually a size limit; the rest still counts."""
-    try:
-        return method(phi, name, seed=seed)
-    except InputError as error:
-        note = f"its {method.__name__.replace('_', ' ')} is left out, as {error}"
-        missing = dict.fromkeys(("trace_se", "bias_se", "reason", "covers"))
-        return SimpleNamespace(trace=np.nan, bias=np.nan, note=note, **missing)
+def _texts(given: Any, name: str) -> list[str]:
+    items = list(given) if np.iterable(given) and not isinstance(given, str) else [given]
+    if not all(isinstance(item, str) and item for item in items):
+        raise InputError(f"{name} must be a name or a list of names, not {given!r}")
+    return items
+
+
+def _labelled(bounds: Any) -> dict[str, Any]:
+    items = [*bounds.values()] if isinstance(bounds, Mapping) else bounds
+    items = items if isinstance(items, list | tuple) else [items]
+    if not all(callable(item) or hasattr(item, "at") for item in items):
+        raise InputError("bounds must hold bounds, or functions of the model such as ps.crb")
+    if isinstance(bounds, Mapping):
+        return dict(bounds)
+    found = {_label(item): item for item in items}
+    if len(found) < len(items) or "" in found:
+        raise InputError("name the bounds with a dict, as in bounds={'CRB': ps.crb(model)}")
+    return found
+
+
+def _label(bound: Any) -> str:
+    label = getattr(bound, "__name__" if callable(bound) else "name", "").lower().replace(" ", "_")
+    return label if label.isidentifier() else ""
+
+
+def _subject(of: Any, given: Any) -> str:
+    vector, entries = "φ" if given is None else "θ", np.asarray(of, dtype=object)
+    if of is None:
+        text = "" if given is None else vector
+    elif any(hasattr(entry, "free_symbols") for entry in entries.flat):
+        text = str(of) if hasattr(of, "free_symbols") else ", ".join(map(str, entries.flat))
+    elif entries.ndim == 2 or entries.size > 6:
+        text = f"the chosen parts of {vector}"
+    else:
+        text = f"{vector}{entries.ravel().tolist()}"
+    return text if given is None else f"{text}, given candidate {given}"

@@ -1,0 +1,239 @@
+"""One row of a sweep: what is measured of a problem, or of a plain model, at one setting."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from postselect.information import InformationBound, crb
+from postselect.numeric.arrays import Array, as_array
+from postselect.numeric.models.arithmetic import floats
+from postselect.numeric.models.model import NumericModel
+from postselect.numeric.models.trials import estimation_errors
+from postselect.numeric.models.values import parameter_vector, read_values
+from postselect.numeric.selection.infinite import has_heavy_tail
+from postselect.problem import Problem
+from postselect.symbolic.errors import InputError, LimitError
+from postselect.symbolic.models.model import Model
+from postselect.symbolic.models.parameters import named_symbols
+from postselect.symbolic.selection.interpretations import ESTIMATORS
+
+Estimate = tuple[Any, Any]
+"""A value, and its standard error or None."""
+
+
+@dataclass(frozen=True)
+class Request:
+    """The arguments of `sweep` that say what a row holds."""
+
+    of: Any
+    given: Any
+    columns: Sequence[str] | None
+    estimators: Sequence[str]
+    bounds: Mapping[str, Any] | None
+    trials: int
+
+    def wants(self, column: str) -> bool:
+        return self.columns is None or any(matches(column, own) for own in self.columns)
+
+    def check_columns(self, offered: Sequence[str]) -> None:
+        for pattern in self.columns or ():
+            if not any(matches(column, pattern) for column in offered):
+                listing = ", ".join([*offered[:30], *["..."] * (len(offered) > 30)])
+                more = "" if self.trials else "; simulated_* needs trials="
+                raise InputError(f"there is no column {pattern!r}; choose from {listing}{more}")
+
+
+def matches(column: str, pattern: str) -> bool:
+    """A standard error comes with its column, so asking for either gives both."""
+    return pattern in (column, f"{column}_se") or fnmatchcase(column, pattern)
+
+
+@dataclass
+class Row:
+    request: Request
+    cells: dict[str, float] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    def record(self, column: str, value: Any, se: Any = None) -> None:
+        if self.request.wants(column):
+            self.cells[column] = float(value)
+            if se is not None:
+                self.cells[f"{column}_se"] = float(se)
+
+    def fill(self, columns: Sequence[str], compute: Callable[[], Sequence[Estimate]]) -> None:
+        """Compute these columns if any is wanted. Past a limit they are NaN, and the rest count."""
+        if not (wanted := [*filter(self.request.wants, columns)]):
+            return
+        try:
+            found = compute()
+        except LimitError as error:
+            found = [(np.nan, None)] * len(columns)
+            self.notes.append(f"{' and '.join(wanted)}: left out, as {error}.")
+        for column, (value, se) in zip(columns, found, strict=False):
+            self.record(column, value, se)
+
+
+def problem_row(problem: Problem, phi: Any, request: Request, seed: int) -> Row:
+    if request.bounds is not None:
+        raise InputError("bounds= is for a plain Model; choose a problem's with columns=")
+    row, k = Row(request), request.given
+    kinds = ["risk", "bound", "biased_bound"] if k is None else ["bound"]
+    plan = {
+        (estimator, kind): _columns(kind, estimator)
+        for estimator in request.estimators
+        for kind in kinds + ["simulate"] * bool(request.trials)
+    }
+    offered = [column for columns in plan.values() for column in columns]
+    probabilities = []
+    # A pattern that starts with a wildcard may mean the probabilities too.
+    if request.columns is None or any(own[:1] in "p*?[" for own in request.columns):
+        try:
+            probabilities = problem.probabilities(phi, seed=seed).columns()
+        except LimitError as error:
+            row.notes.append(f"The probabilities are left out, as {error}.")
+            probabilities = [
+                (own, np.nan, None) for own in request.columns or () if own[:2] == "p_"
+            ]
+    request.check_columns(offered + ([own for own, _, _ in probabilities] or ["p_0"]))
+    for column, value, se in probabilities:
+        row.record(column, value, se)
+
+    def measure(estimator: str, kind: str) -> list[Estimate]:
+        if kind == "simulate":
+            result = problem.simulate(phi, estimator, request.trials, seed)
+        else:
+            method = {"risk": problem.risk, "bound": problem.bound}.get(kind, problem.biased_bound)
+            result = method(phi, ESTIMATORS[estimator] if kind == "bound" else estimator, seed=seed)
+        remarks = (getattr(result, own, "") for own in ("reason", "note", "warning"))
+        row.notes += [f"{estimator.upper()}: {remark}." for remark in remarks if remark]
+        if kind == "bound":
+            row.notes.append(f"The PS-MCRBs cover {result.covers}.")
+        elif kind == "biased_bound":
+            row.notes.append("Each biased bound covers the estimator that it names.")
+        matrix = {"bound": "matrix" if k is None else "mcrb", "biased_bound": "matrix"}.get(
+            kind, "mse"
+        )
+        return _reduced(result if k is None else _candidate(result, k), matrix, request.of)
+
+    for (estimator, kind), columns in plan.items():
+        # Trials of an estimator with no finite MSE would only show noise.
+        risk = row.cells.get(f"mse_{estimator}", 0)
+        if kind != "simulate" or request.columns is not None or np.isfinite(risk):
+            row.fill(columns, partial(measure, estimator, kind))
+    return row
+
+
+def _columns(kind: str, estimator: str) -> list[str]:
+    if kind in ("bound", "biased_bound"):
+        return [f"{kind}_{ESTIMATORS[estimator] if kind == 'bound' else estimator}"]
+    prefix = "simulated_" * (kind == "simulate")
+    return [f"{prefix}mse_{estimator}", f"{prefix}bias_{estimator}"]
+
+
+def _candidate(result: Any, k: Any) -> Any:
+    try:
+        return result.models[k]
+    except (IndexError, TypeError) as error:
+        raise InputError(f"given is not a candidate: {error}") from None
+
+
+def _reduced(result: Any, matrix: str, of: Any) -> list[Estimate]:
+    """The trace over the entries `of`, and for an MSE the ℓ₁ norm of their bias.
+
+    Standard errors are added up, which is the most that they can give however they are correlated.
+    """
+    bias, bias_se = (result.bias, result.bias_se) if matrix == "mse" else (None, None)
+    trace, trace_se = result.trace, result.trace_se
+    if of is not None:
+        values, errors = getattr(result, matrix), getattr(result, f"{matrix}_se")
+        W = weights(of, len(values))
+        if np.isfinite(trace):
+            trace = np.sum(W @ values * W.conj()).real
+            trace_se = None if errors is None else np.sum(abs(W) @ abs(errors) * abs(W))
+        if bias is not None:
+            bias, bias_se = W @ bias, None if bias_se is None else abs(W) @ bias_se
+    if bias is None:
+        return [(trace, trace_se)]
+    return [(trace, trace_se), (np.abs(bias).sum(), None if bias_se is None else bias_se.sum())]
+
+
+def weights(of: Any, size: int) -> Array:
+    """Rows of weights on a vector of this size, from indices, a mask, or the rows themselves."""
+    given = np.asarray(of, dtype=object if hasattr(of, "free_symbols") else None)
+    if given.ndim == 2 and given.shape[1] == size and len(given):
+        return as_array(of, "of", allow_complex=True)
+    index = (
+        np.flatnonzero(given) if given.dtype == bool and given.shape == (size,) else given.ravel()
+    )
+    whole = given.ndim < 2 and index.size and index.dtype.kind in "iu"
+    inside = whole and -size <= index.min() and index.max() < size
+    if inside and len(set(index % size)) == len(index):
+        return 1.0 * (index[:, None] % size == np.arange(size))
+    raise InputError(
+        f"of is {of!r}; for a problem, give distinct indices from 0 to {size - 1}, or rows of "
+        f"{size} weights, as in [[1, -1, ...]]"
+    )
+
+
+def model_row(model: Model, values: Any, request: Request, seed: int) -> Row:
+    if request.given is not None:
+        raise InputError("given= is for a problem; a plain Model has no candidates")
+    row, of = Row(request), request.of
+    bounds = {
+        f"bound_{label}": bound if hasattr(bound, "at") else bound(model)
+        for label, bound in ({"crb": crb} if request.bounds is None else request.bounds).items()
+    }
+    simulated = ["simulated_mse_ml", "simulated_bias_ml"] * bool(request.trials)
+    request.check_columns([*bounds, *simulated])
+    if of is None and any(getattr(own, "functions", None) is not None for own in bounds.values()):
+        raise InputError("give of= to the sweep and not to a bound, so that all columns share it")
+
+    def trace(bound: Any) -> list[Estimate]:
+        matrix = (bound if of is None else bound.of(of)).at(values)
+        if matrix.ndim != 2:
+            raise InputError("build must give one number for each scalar symbol, and no array")
+        return [(np.trace(matrix).real, None)]
+
+    for column, bound in bounds.items():
+        row.fill([column], partial(trace, bound))
+    wrong = [own for own in bounds.values() if getattr(own, "truth", None) and own.model == model]
+    row.fill(simulated, partial(_simulated, row, crb(model).of(of), wrong, values, seed))
+    return row
+
+
+def _simulated(
+    row: Row, subject: InformationBound, wrong: list[InformationBound], values: Any, seed: int
+) -> list[Estimate]:
+    """The MSE and bias of maximum likelihood. If an MCRB says so, the data are from its truth."""
+    model, functions, trials = subject.model, subject.functions, row.request.trials
+    truth = (wrong and wrong[0].truth) or model
+    if any(own.truth != truth for own in wrong):
+        raise InputError("the bounds have different truths, so sweep their trials separately")
+    checked = read_values(
+        values, [model, truth], () if functions is None else named_symbols(functions)
+    )
+    source = NumericModel(truth, checked)
+    if missing := [str(block) for block in truth.blocks if block not in checked]:
+        raise InputError(f"trials need the true value of {', '.join(missing)}")
+    theta = centre = floats(parameter_vector(source))
+    if wrong:
+        centre = floats(InformationBound(model, truth).evaluate(values).pseudo_true)
+        row.notes.append(
+            "Trials are from the MCRB's truth, with errors about the pseudo-true value."
+        )
+    fitted = NumericModel(model, source.values | checked)
+    errors = estimation_errors(fitted, centre, source, theta, functions, trials, seed)
+    squares, count = np.sum(np.abs(errors) ** 2, axis=1), len(errors)
+    if count < trials:
+        row.notes.append(f"At one setting, {trials - count:,} trials had no estimate to count.")
+    if has_heavy_tail(np.sqrt(squares)):
+        row.notes.append("Where a few large errors make up the MSE, its standard error is rough.")
+    row.notes.append("ML is fitted with no prior or constraint, at fixed true parameters.")
+    return [
+        (squares.mean(), squares.std(ddof=1) / np.sqrt(count)),
+        (np.abs(errors.mean(axis=0)).sum(), errors.std(axis=0, ddof=1).sum() / np.sqrt(count)),
+    ]
