@@ -9,12 +9,13 @@ import numpy as np
 from postselect.lepski_results import Benchmark, Selection, Smoothed, TargetRisk
 from postselect.numeric.arrays import Array, as_array, positive_number, whole_number
 from postselect.numeric.structures.lepski import Norm, first_passing, simulate_errors
+from postselect.smoothing import smooth
 from postselect.symbolic.errors import InputError
 
 if TYPE_CHECKING:
     from postselect.problem import Problem
 
-__all__ = ["benchmark", "linear_smoothers", "problem", "risk", "select", "thresholds"]
+__all__ = ["benchmark", "linear_smoothers", "problem", "risk", "select", "smooth", "thresholds"]
 
 NORMS = {"l1": 1, "l2": 2, "euclidean": 2, "rms": 2, "sup": np.inf, "max": np.inf, "inf": np.inf}
 
