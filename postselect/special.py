@@ -1,6 +1,7 @@
 """Log probabilities as SymPy functions."""
 
 import postselect.numeric.tails.special  # noqa: F401 (it gives the functions their `evalf`)
+from postselect.symbolic.noncentral_f import NcfLogCdf, NcfLogPdf, NcfLogSf, NcfLogSlope
 from postselect.symbolic.special import (
     LogAddExp,
     LogSubExp,
@@ -16,6 +17,10 @@ from postselect.symbolic.special import (
 __all__ = [
     "LogAddExp",
     "LogSubExp",
+    "NcfLogCdf",
+    "NcfLogPdf",
+    "NcfLogSf",
+    "NcfLogSlope",
     "Ncx2LogCdf",
     "Ncx2LogInterval",
     "Ncx2LogPdf",

@@ -8,14 +8,15 @@ import numpy as np
 import sympy as sp
 from scipy import special
 
-from postselect.numeric.bridge import kernels, portable, python, scalar_kernels
+from postselect.numeric.bridge import portable, python
 from postselect.numeric.bridge.arithmetic import home
 from postselect.numeric.bridge.operations import Program
+from postselect.numeric.tails import ncf
 from postselect.symbolic.errors import DerivationError, InputError
 
 
 def standalone(program: Program, name: str, many: bool) -> str:
-    if not isinstance(name, str) or not python.is_free_name(name) or hasattr(portable, name):
+    if not isinstance(name, str) or not python.is_free_name(name) or _home(name):
         raise InputError(f"name must be a Python identifier that is not in use, not {name!r}")
     body, results = python.body(program, program.results, exact=False)
     returned = f"({''.join(f'{result}, ' for result in results)})" if many else results[0]
@@ -29,10 +30,12 @@ def standalone(program: Program, name: str, many: bool) -> str:
     used: dict[str, Any] = {}
     waiting = list(pieces)
     while waiting:
-        names = {n.id for n in ast.walk(ast.parse(waiting.pop())) if isinstance(n, ast.Name)}
-        for found in sorted(names - set(used)):
-            used[found] = portable if inspect.isfunction(vars(portable).get(found)) else home(found)
-            if used[found] in (kernels, scalar_kernels, portable):
+        tree = ast.parse(waiting.pop())
+        names = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
+        local = {node.arg for node in ast.walk(tree) if isinstance(node, ast.arg)}
+        for found in sorted(names - local - set(used)):
+            used[found] = _home(found)
+            if used[found] not in (np, special, None):
                 waiting.append(inspect.getsource(getattr(used[found], found)).rstrip())
                 pieces.insert(0, waiting[-1])
     imports = {
@@ -46,8 +49,14 @@ def standalone(program: Program, name: str, many: bool) -> str:
         "import numpy as np",
         *(f"from {m} import {', '.join(sorted(names))}" for m, names in imports.items() if names),
         "\nInputError = LimitError = ValueError",
+        *(f"{alias} = Any" for alias in ("Array", "Method") if alias in used),
     ]
     return "\n\n\n".join(filter(None, ["\n".join(head), *pieces])) + "\n"
+
+
+def _home(name: str) -> Any:
+    tails = (module for module in (portable, ncf) if inspect.isfunction(vars(module).get(name)))
+    return next(tails, None) or home(name)
 
 
 def portable_name(kind: Any) -> str:

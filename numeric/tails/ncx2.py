@@ -4,7 +4,6 @@ The contour and the series cover the whole domain between them. The polynomial a
 expansion are quicker routes to the same numbers, for the cases that estimators meet most.
 """
 
-from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -17,49 +16,17 @@ from postselect.numeric.tails import (
     ncx2_polynomial,
     ncx2_series,
 )
+from postselect.numeric.tails.blocks import Method, either, in_blocks
 from postselect.numeric.tails.logspace import log_integral, log_sub_exp
-
-_BLOCK = 16_000
-
-Method = Callable[..., Array]
-
-
-def _in_blocks(method: Method, *args: Array) -> Array:
-    """Apply `method` to flat blocks that fit the processor's cache. Scalars stay scalars."""
-    shape = np.broadcast(*args).shape
-    result = np.empty(shape)
-    flat = result.reshape(-1)
-    args = tuple(
-        arg.reshape(())
-        if arg.size == 1
-        else (arg if arg.shape == shape else np.broadcast_to(arg, shape)).ravel()
-        for arg in args
-    )
-    for start in range(0, result.size, _BLOCK):
-        block = slice(start, start + _BLOCK)
-        flat[block] = method(*(arg[block] if arg.ndim else arg for arg in args))
-    return result
-
-
-def _either(choice: Array, chosen: Method, other: Method, *args: Array) -> Array:
-    """`chosen` at the points where `choice` holds, and `other` at the rest."""
-    count = np.count_nonzero(choice)
-    if count in (0, choice.size):
-        return chosen(*args) if count else other(*args)
-    result = np.empty(choice.shape)
-    for method, mask in ((chosen, choice), (other, ~choice)):
-        index = np.flatnonzero(mask)
-        result[index] = method(*(arg[index] if arg.ndim else arg for arg in args))
-    return result
 
 
 def _anywhere(hankel: Method, contour: Method, series: Method, edge: Method) -> Method:
     def by_radius(x: Array, df: Array, nc: Array) -> Array:
         large = df * df / 4 + x * nc >= ncx2_contour.LEAST_RADIUS**2
-        return _either(large, contour, series, x, df, nc)
+        return either(large, contour, series, x, df, nc)
 
     def inside(x: Array, df: Array, nc: Array) -> Array:
-        return _either(ncx2_hankel.serves(x, df, nc), hankel, by_radius, x, df, nc)
+        return either(ncx2_hankel.serves(x, df, nc), hankel, by_radius, x, df, nc)
 
     def outside(x: Array, df: Array, nc: Array) -> Array:
         undefined = np.isnan(x) | ~(df > 0) | ~(nc >= 0) | (x == np.inf) & np.isinf(df + nc)
@@ -68,7 +35,7 @@ def _anywhere(hankel: Method, contour: Method, series: Method, edge: Method) -> 
     def method(*args: Array) -> Array:
         x, df, nc = np.broadcast_arrays(*np.atleast_1d(*args))
         finite = np.maximum(x, np.maximum(df, nc)) < np.inf
-        return _either(finite & (x > 0) & (df > 0) & (nc >= 0), inside, outside, x, df, nc)
+        return either(finite & (x > 0) & (df > 0) & (nc >= 0), inside, outside, x, df, nc)
 
     return method
 
@@ -95,7 +62,7 @@ def _density(x: Array, df: Array, nc: Array) -> Array:
     if df.ndim:
         return _any_density(x, df, nc)
     quick = ncx2_polynomial.serves(x, float(df), nc)
-    return _either(quick, ncx2_polynomial.logpdf, _any_density, x, df, nc)
+    return either(quick, ncx2_polynomial.logpdf, _any_density, x, df, nc)
 
 
 def _tail(x: Array, df: Array, nc: Array, upper: bool) -> Array:
@@ -103,19 +70,19 @@ def _tail(x: Array, df: Array, nc: Array, upper: bool) -> Array:
         return _any_tail[upper](x, df, nc)
     quick = ncx2_polynomial.serves(x, float(df), nc)
     polynomial = partial(ncx2_polynomial.logtail, upper=upper)
-    return _either(quick, polynomial, _any_tail[upper], x, df, nc)
+    return either(quick, polynomial, _any_tail[upper], x, df, nc)
 
 
 def logpdf(x: Array, df: Array, nc: Array) -> Array:
-    return _in_blocks(_density, x, df, nc)
+    return in_blocks(_density, x, df, nc)
 
 
 def logcdf(x: Array, df: Array, nc: Array) -> Array:
-    return _in_blocks(partial(_tail, upper=False), x, df, nc)
+    return in_blocks(partial(_tail, upper=False), x, df, nc)
 
 
 def logsf(x: Array, df: Array, nc: Array) -> Array:
-    return _in_blocks(partial(_tail, upper=True), x, df, nc)
+    return in_blocks(partial(_tail, upper=True), x, df, nc)
 
 
 def loginterval(lo: Array, hi: Array, df: Array, nc: Array) -> Array:
@@ -143,4 +110,4 @@ def _slight_interval(lo: Array, hi: Array, df: Array, nc: Array) -> Array:
             return np.array([ncx2_mpmath.loginterval(*point) for point in points], dtype=float)
 
     # Quadrature must keep clear of the singularity at zero, and needs floats between the ends.
-    return _either((hi < 2 * lo) & (hi < 1e10), by_quadrature, by_mpmath, lo, hi, df, nc)
+    return either((hi < 2 * lo) & (hi < 1e10), by_quadrature, by_mpmath, lo, hi, df, nc)

@@ -11,8 +11,16 @@ import numpy as np
 import sympy
 
 from postselect.numeric.arrays import is_exact, to_mpmath
-from postselect.numeric.tails import logspace, ncx2, ncx2_mpmath, normal, tails_mpmath
-from postselect.symbolic import special
+from postselect.numeric.tails import (
+    logspace,
+    ncf,
+    ncf_mpmath,
+    ncx2,
+    ncx2_mpmath,
+    normal,
+    tails_mpmath,
+)
+from postselect.symbolic import noncentral_f, special
 
 Implementation = Callable[..., Any]
 
@@ -41,6 +49,10 @@ ncx2_logpdf = _either_arithmetic(ncx2.logpdf, ncx2_mpmath.logpdf)
 ncx2_logcdf = _either_arithmetic(ncx2.logcdf, ncx2_mpmath.logcdf)
 ncx2_logsf = _either_arithmetic(ncx2.logsf, ncx2_mpmath.logsf)
 ncx2_loginterval = _either_arithmetic(ncx2.loginterval, ncx2_mpmath.loginterval)
+ncf_logpdf = _either_arithmetic(ncf.ncf_logpdf, ncf_mpmath.logpdf)
+ncf_logcdf = _either_arithmetic(ncf.ncf_logcdf, ncf_mpmath.logcdf)
+ncf_logsf = _either_arithmetic(ncf.ncf_logsf, ncf_mpmath.logsf)
+ncf_logslope = _either_arithmetic(ncf.ncf_logslope, ncf_mpmath.logslope)
 marcum_q = _either_arithmetic(_marcum_q(np, ncx2.logsf), _marcum_q(mpmath, ncx2_mpmath.logsf))
 normal_logcdf = _either_arithmetic(normal.logcdf, tails_mpmath.normal_logcdf)
 normal_loginterval = _either_arithmetic(normal.loginterval, tails_mpmath.normal_loginterval)
@@ -52,6 +64,10 @@ IMPLEMENTATIONS: dict[type, Implementation] = {
     special.Ncx2LogCdf: ncx2_logcdf,
     special.Ncx2LogSf: ncx2_logsf,
     special.Ncx2LogInterval: ncx2_loginterval,
+    noncentral_f.NcfLogPdf: ncf_logpdf,
+    noncentral_f.NcfLogCdf: ncf_logcdf,
+    noncentral_f.NcfLogSf: ncf_logsf,
+    noncentral_f.NcfLogSlope: ncf_logslope,
     sympy.marcumq: marcum_q,
     special.NormalLogCdf: normal_logcdf,
     special.NormalLogInterval: normal_loginterval,
