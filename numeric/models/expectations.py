@@ -187,6 +187,13 @@ class Observations:
             x, size = as_numbers(np.minimum(steps, last)), np.where(steps <= last, 0, -np.inf)
         else:
             x, size, is_open = self._pieces(level, draws, self._marks(draws, cuts))
+        if self.is_exact and not self.support.points:
+            # Double precision can tell which nodes are not worth the cost of more digits.
+            mode, width = (part[draws] for part in self._bulk)
+            rough = self.log_density(floats(x), draws) + floats(size)
+            is_faint = (rough < -10 * mpmath.mp.dps) & (np.abs(floats(x) - mode) < 1e6 * width)
+            keep = ~np.all(is_faint & np.isfinite(rough), axis=1)
+            x, size, is_open = x[keep], size[keep], is_open[keep]
         logs = finite_or(self.log_density(x, draws) + size, -np.inf)
         return x, exp(np.maximum(logs, as_numbers(-1e6))) * (logs > -1e6), is_open
 
@@ -244,6 +251,8 @@ class Observations:
         marks = np.vstack([self._landmarks[:, draws], *([] if cuts is None else [cuts]), *ends])
         if not np.all(np.abs(floats(marks) - mode).min(axis=0, initial=np.inf) < width / 4):
             marks = np.vstack([marks, mode])
+        if np.any(np.abs(floats(marks) - mode) > 1000 * width):  # Else a narrow peak is slow.
+            marks = np.vstack([marks, mode - 16 * width, mode + 16 * width])
         return np.sort(np.clip(to_mpmath(marks) if self.is_exact else marks, low, high), axis=0)
 
     def _pieces(self, level: int, draws: slice, marks: Array) -> tuple[Array, Array, Array]:
@@ -283,7 +292,7 @@ class Observations:
         return totals[1:] / totals[0], totals[0], error
 
     def _converged(self, f: Integrand, draws: slice, cuts: Array | None) -> tuple[Array, float]:
-        last, aim, errors = None, tolerance(self.theta), [np.inf] * 2
+        last, aim, errors = None, max(tolerance(self.theta), 1e3 * self._rounding), [np.inf] * 2
         for level in LEVELS:
             x, weights, is_open = self.nodes(level, draws, cuts)
             self.most_nodes = max(self.most_nodes, len(x))
@@ -302,6 +311,8 @@ class Observations:
             scale = np.maximum(scale, scale.max(axis=1, keepdims=True) * 1e-3) + (scale == 0)
             tail = np.max(edge / scale)
             error = np.inf if last is None else max(np.max(np.abs(total - last) / scale), tail)
+            if self.is_exact and error < errors[-1] ** 1.5 < 1e-6:
+                error = max(error**1.5, tail)  # The digits are doubling, and a level is dear.
             if error < aim or (
                 level > 5 and error > errors[-2] / 4 and (error < 1e-6 or tail == error)
             ):
