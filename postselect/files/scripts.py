@@ -7,9 +7,12 @@ import traceback
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from postselect.symbolic.errors import DerivationError, InputError
+
+if TYPE_CHECKING:
+    from postselect.information import InformationBound
 
 
 def load(path: str | Path) -> dict[str, Any]:
@@ -43,7 +46,7 @@ def formulas_in(path: str | Path, interpretations: Sequence[str] | None = None) 
     A model that is in no bound gets its CRB, or its MCRB if the file has a model called `truth`.
     In a file with a problem, the models are taken to be its parts and get no bound.
     """
-    from postselect.information import InformationBound, crb, mcrb
+    from postselect.information import InformationBound
     from postselect.problem import Problem
     from postselect.symbolic.models.model import Model
     from postselect.symbolic.printing import Formulas
@@ -60,21 +63,44 @@ def formulas_in(path: str | Path, interpretations: Sequence[str] | None = None) 
             for interpretation in interpretations or INTERPRETATIONS
             for label, formulas in _per_candidate(problem, interpretation)
         ]
-    if not bounds and not any(model.blocks for model in models.values()):
-        raise InputError(f"{path} names no ps.Model with parameters, ps.crb, ps.mcrb or ps.Problem")
-    truth = models.get("truth") if len(models) > 1 else None
-    truths = [truth, *(bound.truth for bound in bounds)]
-    fitted = [bound.model for bound in bounds]
+    bounds_by_name = _bounds(names, path)
     found = []
     for name, model in models.items():
-        if model.blocks and (model in fitted or model not in truths):
+        if any(bound.model == model for bound in bounds_by_name.values()):
             entries = {"log-density": model.log_pdf, "score": model.score}
             with contextlib.suppress(DerivationError):
                 entries["Hessian"] = model.hessian
             found.append(Formulas(name, entries))
-            if model not in fitted:
-                found.append((mcrb(model, truth) if truth else crb(model)).formulas())
+            if name in bounds_by_name:
+                found.append(bounds_by_name[name].formulas())
     return found + [bound.formulas() for bound in bounds]
+
+
+def bound_in(path: str | Path, name: str) -> "InformationBound":
+    """The file's one bound; or if it has several, that of the bound or model called `name`."""
+    bounds = _bounds(load(path), path)
+    if name in bounds or len(bounds) == 1:
+        return bounds.get(name) or next(iter(bounds.values()))
+    raise InputError(
+        f"{path} has several bounds; name the output file after one of {', '.join(bounds)}"
+    )
+
+
+def _bounds(names: dict[str, Any], path: str | Path) -> dict[str, "InformationBound"]:
+    """The file's bounds, and under a model's name the bound of each model that is in none."""
+    from postselect.information import InformationBound, crb, mcrb
+    from postselect.symbolic.models.model import Model
+
+    bounds = {name: value for name, value in names.items() if isinstance(value, InformationBound)}
+    models = {name: value for name, value in names.items() if isinstance(value, Model)}
+    truth = models.get("truth") if len(models) > 1 else None
+    used = [truth, *(model for bound in bounds.values() for model in (bound.model, bound.truth))]
+    for name, model in models.items():
+        if model.blocks and model not in used:
+            bounds[name] = mcrb(model, truth) if truth else crb(model)
+    if not bounds:
+        raise InputError(f"{path} names no ps.Model with parameters, ps.crb, ps.mcrb or ps.Problem")
+    return bounds
 
 
 def _per_candidate(problem: Any, interpretation: str) -> list[tuple[str, Any]]:

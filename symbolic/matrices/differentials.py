@@ -142,8 +142,8 @@ def d(expr: Any, v: Variable) -> Any:
     if isinstance(expr, sp.Piecewise):
         pieces = [(_by_indices(d(value, v), v), where) for value, where in expr.args]
         keys = {key for slope, _ in pieces for key in slope}
-        slopes = {key: [(s.get(key, ZERO), where) for s, where in pieces] for key in keys}
-        return sp.Add(*(key * across(slope, v.symbol) for key, slope in slopes.items()))
+        by_key = {key: [(s.get(key, ZERO), where) for s, where in pieces] for key in keys}
+        return sp.Add(*(key * across(slope, v.symbol) for key, slope in by_key.items()))
     if isinstance(expr, NOT_ANALYTIC):
         return _d_not_analytic(expr, v)
     if isinstance(expr, (AppliedUndef, *OPAQUE)):

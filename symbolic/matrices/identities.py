@@ -4,7 +4,8 @@ Everything here takes and returns the normal form. `multiplied`, `traced` and `d
 `algebra`'s operations with these identities added.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import sympy as sp
@@ -240,32 +241,30 @@ def _inverted(matrix: Any) -> Any:
 
 
 @remembered
-def _absorbed(factor: Any) -> list[tuple[Chain, Chain, Any]]:
+def _absorbed(factor: Any) -> list[tuple[Chain, Chain, Callable[[], Any]]]:
     """Neighbours, before and after, and a function for what this factor makes with them."""
+    found: list[tuple[Chain, Chain, Callable[[], Any]]] = []
     if isinstance(factor, PseudoInverse):
         scalar, own = split(factor.args[0])
         if scalar == 1:
-            return [(own, own, lambda: factor.args[0]), ((), (*own, factor), lambda: factor)]
+            found += [(own, own, lambda: factor.args[0]), ((), (*own, factor), lambda: factor)]
     elif isinstance(factor, sp.MatPow) and not isinstance(factor, sp.Inverse):
         base, p = factor.args
-        found = []
         for step, neighbour in [(1, base), (-1, inverse(base))] if split(base)[0] == 1 else []:
             scalar, own = split(neighbour)
             if scalar == 1:
                 sides = [(own, ()), ((), own)]
-                found += [(*side, lambda step=step: power(base, p + step)) for side in sides]
-        return found
+                found += [(*side, partial(power, base, p + step)) for side in sides]
     elif (Q := idempotent_in(factor)) is not None:
         chain = split(Q)[1]
-        found = [((), (factor,), lambda: factor)]
+        found.append(((), (factor,), lambda: factor))
         for k in range(1, len(chain)):
             head, tail = joined(chain[:k]), joined(chain[k:])
             if multiplied(Q, head) == head:
-                found.append(((), chain[:k], lambda m=head: product(ZERO, m)))
+                found.append(((), chain[:k], partial(product, ZERO, head)))
             if multiplied(tail, Q) == tail:
-                found.append((chain[k:], (), lambda m=tail: product(ZERO, m)))
-        return found
-    return []
+                found.append((chain[k:], (), partial(product, ZERO, tail)))
+    return found
 
 
 @remembered

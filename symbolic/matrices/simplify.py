@@ -152,7 +152,8 @@ def _expanded(expr: Any) -> Any:
         units = [(scalar, term(sp.S.One, chain, shape(expr.args[0]))) for scalar, chain in parts]
         read = traced if isinstance(expr, sp.Trace) else lambda m: element(m, *expr.args[1:])
         total = sp.Add(*(times(scalar, read(unit)) for scalar, unit in units))
-        return expr if total == expr else _expanded(total)
+        # One trace is final: turning it again may go round in a circle.
+        return total if total == expr or isinstance(total, sp.Trace) else _expanded(total)
     if isinstance(expr, sp.Determinant) and (pair := _on_projector(_expanded(expr.arg))):
         a, b, P = pair
         return times(a ** (P.rows - trace(P)), (a + b) ** trace(P))

@@ -281,6 +281,7 @@ class RegionFormulas:
     def _letters(self, *parts: dict[Any, Any]) -> tuple[Iterator[Any], Iterator[Any]]:
         """Unused letters for the ratios in θ and for those in φ. No two blocks share the latter."""
         taken = {str(s) for part in parts for expr in part.values() for s in free(expr)}
+        taken |= {self._label(c) for c in "cd" if f"{c}_{self.k}" in taken}
 
         def unused(letters: str, suffix: str) -> Iterator[Any]:
             names = (f"{c}{n or ''}{suffix}" for n in itertools.count() for c in letters)

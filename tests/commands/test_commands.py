@@ -1,6 +1,7 @@
 """`reproduce` and `derive`, and what the command does before any of them."""
 
 import json
+import runpy
 import subprocess
 import sys
 
@@ -87,3 +88,21 @@ def test_help_imports_no_mathematics():
     )
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert done.returncode == 0 and "reproduce" in done.stdout
+
+
+MODELS = """
+import sympy as sp, postselect as ps
+a, s = sp.symbols("a s", positive=True)
+line = ps.Model.gaussian([a, 2 * a], s**2, a)
+curve = ps.Model.gaussian([a, a**2], s**2, a)
+"""
+
+
+def test_derive_exports_the_bound_that_the_file_is_named_after(tmp_path):
+    (models := tmp_path / "models.py").write_text(MODELS)
+    run("derive", models, "--out", tmp_path / "curve.py")
+    assert_allclose(runpy.run_path(tmp_path / "curve.py")["curve"](2, 3), 9 / 17)
+    for out, words in [("bound.py", "line, curve"), ("models.py", "overwrite")]:
+        result = CliRunner().invoke(main, ["derive", str(models), "--out", str(tmp_path / out)])
+        assert result.exit_code and words in result.output
+    assert models.read_text() == MODELS and not (tmp_path / "bound.py").exists()
