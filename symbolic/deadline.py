@@ -17,9 +17,9 @@ from typing import TypeVar
 T = TypeVar("T")
 
 
-def within(seconds: float, work: Callable[[], T], clock: Callable[[], float] | None = None) -> T:
+def within(seconds: float, work: Callable[[], T]) -> T:
     """The result of `work()`, or TimeoutError after `seconds` of CPU time. Limits may be nested."""
-    clock = clock or _cpu_clock()
+    clock = _cpu_clock()
 
     class Expired(BaseException):
         """Not an Exception, so that no library swallows it, and of this limit alone."""

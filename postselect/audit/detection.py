@@ -17,7 +17,8 @@ from postselect.numeric.bridge.functions import lambdify
 from postselect.problems.subspace import subspace_detection
 from postselect.symbolic.matrices.calculus import hessian
 from postselect.symbolic.matrices.simplify import simplify
-from postselect.symbolic.matrices.structure import positive_definite, projector
+from postselect.symbolic.matrices.projectors import projector
+from postselect.symbolic.matrices.structure import positive_definite
 from postselect.symbolic.matrices.trees import replaced
 from postselect.symbolic.models.expectations import expectation
 from postselect.symbolic.selection import subspace

@@ -1,5 +1,7 @@
 """Whether a statement holds at one point, with the precision raised until that is settled."""
 
+import contextlib
+import operator
 from fractions import Fraction
 from typing import Any, NamedTuple
 
@@ -7,13 +9,13 @@ import numpy as np
 import sympy as sp
 from mpmath import mp
 
-from postselect.checking.limits import Diverges, Undefined, Unsettled
+from postselect.checking import arrays, asymptotics
+from postselect.checking.failures import Diverges, Mismatch, Undefined, Unsettled
 from postselect.checking.noise import inexact
-from postselect.checking.points import Values, as_point, spelled_out
 from postselect.checking.statement import Statement
-from postselect.checking.values import value
+from postselect.checking.values import Point, Values, approach, as_point, spelled_out, value
 from postselect.numeric.arrays import to_mpmath
-from postselect.symbolic.matrices.trees import is_matrix
+from postselect.symbolic.matrices.trees import free, is_matrix
 from postselect.symbolic.special import LogFunction
 
 _CONTINUOUS = (sp.exp, sp.sin, sp.cos, sp.erf, sp.erfc, sp.Abs, LogFunction)
@@ -42,15 +44,12 @@ class Reading(NamedTuple):
     scales: list[Any]
 
 
-class Mismatch(Exception):
-    """The statement fails before any numbers are compared."""
-
-
-def compare(statement: Statement, values: Values, digits: int) -> Outcome:
+def compare(statement: Statement, values: Values, digits: int, deepest: int = DEEP) -> Outcome:
+    """`deepest` is about the most digits to spend on telling a gap from rounding."""
     try:
-        return _settle(statement, values, digits)
+        return _settle(statement, values, digits, deepest)
     except Mismatch as error:
-        return Outcome(False, mp.inf, why=str(error))
+        return Outcome(False, digits if statement.is_costly else mp.inf, why=str(error))
 
 
 def _check_shapes(statement: Statement, values: Values) -> None:
@@ -69,20 +68,23 @@ def _check_shapes(statement: Statement, values: Values) -> None:
 def read(statement: Statement, values: Values, digits: int, moved: Any = None) -> Reading:
     """Evaluate both sides, with the rounded float `moved` at the end of its range."""
     with mp.workdps(digits + GUARD):
-        lhs, rhs = sides(statement, values, moved)
-        left, right = _aligned(lhs, rhs, statement)
-        if not all(isinstance(x, Fraction) for x in (*left.flat, *right.flat)):
-            left, right = to_mpmath(left), to_mpmath(right)
-            if any(mp.isnan(x) for x in (*left.flat, *right.flat)):
-                raise Undefined("a side has no value")
-            if not all(mp.isfinite(x) for x in (*left.flat, *right.flat)):
-                return _infinite(statement, lhs, rhs, left, right)
-        gaps, scales = left - right, np.maximum(np.abs(left), np.abs(right))
-        if statement.relation in ("==", "!="):
-            return Reading(lhs, rhs, list(gaps.flat), list(scales.flat))
-        is_rough = bool(statement.tolerance or statement.rounded)
-        gaps = gaps if ">" in statement.relation else -gaps
-        return Reading(lhs, rhs, *_least(gaps, scales, is_rough))
+        return reading_of(statement, *sides(statement, values, moved))
+
+
+def reading_of(statement: Statement, lhs: Any, rhs: Any) -> Reading:
+    left, right = aligned(lhs, rhs, statement)
+    if not all(isinstance(x, Fraction) for x in (*left.flat, *right.flat)):
+        left, right = to_mpmath(left), to_mpmath(right)
+        if any(mp.isnan(x) for x in (*left.flat, *right.flat)):
+            raise Undefined("a side has no value")
+        if not all(mp.isfinite(x) for x in (*left.flat, *right.flat)):
+            return _infinite(statement, lhs, rhs, left, right)
+    gaps, scales = left - right, np.maximum(np.abs(left), np.abs(right))
+    if statement.relation in ("==", "!="):
+        return Reading(lhs, rhs, list(gaps.flat), list(scales.flat))
+    is_rough = bool(statement.tolerance or statement.rounded)
+    gaps = gaps if ">" in statement.relation else -gaps
+    return Reading(lhs, rhs, *_least(gaps, scales, is_rough))
 
 
 def sides(statement: Statement, values: Values, moved: Any = None) -> list[Any]:
@@ -90,13 +92,24 @@ def sides(statement: Statement, values: Values, moved: Any = None) -> list[Any]:
     point = as_point(values)
     for symbol, (number, error) in statement.rounded.items():
         point[symbol] = number + error * (symbol == moved)
+    return sides_at(statement, point)
+
+
+def sides_at(statement: Statement, point: Point) -> list[Any]:
+    if statement.order:
+        _require_order(statement, point)
+        return [Fraction(), Fraction()]
     found, diverged = [], []
+    speaks_of_infinity = {sp.oo, -sp.oo} & {statement.lhs, statement.rhs}
     for name, expr in ("left", statement.lhs), ("right", statement.rhs):
         try:
             found.append(value(expr, point))
         except Diverges as error:
-            diverged.append(f"on the {name}, {error}")
-    is_finite = found and np.ndim(found[0]) == 0 and mp.isfinite(inexact(found[0]))
+            if speaks_of_infinity and error.infinity and isinstance(expr, sp.Limit):
+                found.append(error.infinity)
+            else:
+                diverged.append(f"on the {name}, {error}")
+    is_finite = found and mp.isfinite(arrays.largest(found[0]))
     if diverged and is_finite and statement.relation == "==":
         raise Mismatch(f"{diverged[0]}, while the other side is finite")
     if diverged:
@@ -104,7 +117,25 @@ def sides(statement: Statement, values: Values, moved: Any = None) -> list[Any]:
     return found
 
 
-def _aligned(lhs: Any, rhs: Any, statement: Statement) -> tuple[Any, Any]:
+def _require_order(statement: Statement, point: Point) -> None:
+    order: Any = statement.order
+    (t,), (target,) = order.variables, order.point
+    if t in free(sp.Tuple(*statement.sizes)):
+        raise Unsettled("O(·) is in the size of a matrix")
+
+    def ratio(x: Any) -> Any:
+        parts = statement.lhs, statement.rhs, order.expr
+        lhs, rhs, size = (value(part, point | {t: x}) for part in parts)
+        gap = arrays.combined(operator.sub, *aligned(lhs, rhs, statement))
+        return arrays.largest(gap) / abs(inexact(size))
+
+    with contextlib.suppress(ZeroDivisionError):
+        where = approach(sp.Tuple(statement.lhs, statement.rhs), t, target, 1, point)
+        return asymptotics.require_bounded(ratio, where, str(order))
+    raise Undefined("the order is zero")
+
+
+def aligned(lhs: Any, rhs: Any, statement: Statement) -> tuple[Any, Any]:
     left, right = (np.atleast_2d(np.asarray(x, dtype=object)) for x in (lhs, rhs))
     if statement.rhs == 0:
         right = np.broadcast_to(right, left.shape)
@@ -132,6 +163,8 @@ def _least(gaps: Any, scales: Any, is_rough: bool) -> tuple[list[Any], list[Any]
         if isinstance(gap, mp.mpc) and abs(gap.imag) > mp.sqrt(mp.eps) * scales.item():
             raise Undefined("a side is complex")
         return [gap.real], [scales.item()]
+    if not is_rough and arrays.is_rational(gaps):
+        return [Fraction(arrays.definiteness(gaps, gaps))], [Fraction(1)]
     gaps, scales = to_mpmath(gaps), to_mpmath(scales)
     units = np.array([mp.sqrt(x + scales.max() * 1e-10) or 1 for x in scales.diagonal()])
     matrix = mp.matrix((gaps / np.outer(units, units)).tolist())
@@ -142,9 +175,9 @@ def _least(gaps: Any, scales: Any, is_rough: bool) -> tuple[list[Any], list[Any]
     return [min(least, -skew) if is_skew else least], [mp.one]
 
 
-def _settle(statement: Statement, values: Values, digits: int) -> Outcome:
+def _settle(statement: Statement, values: Values, digits: int, deepest: int) -> Outcome:
     equality, strict = statement.relation in ("==", "!="), statement.relation in ("<", ">")
-    most = max(digits * 4, 0 if statement.is_costly else DEEP)
+    most = max(digits * 4, 0 if statement.is_costly else deepest)
     coarse, start = read(statement, values, digits), digits
     while True:
         slack = _slack(statement, values, digits, coarse)
@@ -161,7 +194,7 @@ def _settle(statement: Statement, values: Values, digits: int) -> Outcome:
                 coarse, digits = fine, 2 * digits
                 continue
         break
-    is_exact = all(isinstance(gap, Fraction) for gap in coarse.gaps)
+    is_exact = not statement.order and all(isinstance(gap, Fraction) for gap in coarse.gaps)
     if equality:
         holds = any(signs) == (statement.relation == "!=")
     else:
@@ -170,7 +203,7 @@ def _settle(statement: Statement, values: Values, digits: int) -> Outcome:
         if not any(signs) and not statement.tolerance and not _is_tie(statement, values):
             if digits >= most:
                 raise Unsettled("the sides are too close to be told apart")
-            return _settle(statement, values, most)
+            return _settle(statement, values, most, deepest)
         _confirm(statement, values, digits, coarse, signs)
     known = mp.inf if is_exact else start
     if any(slack):

@@ -1,120 +1,153 @@
-"""Expectations under a model: by moment rules, else by quadrature, else by sampling."""
+"""Expectations in a statement: by moment rules, by cubature, by quadrature, or else by sampling."""
 
+import contextlib
 import dataclasses
 import itertools
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import numpy as np
 import sympy as sp
 from sympy.matrices.expressions.matexpr import MatrixElement
 
-from postselect.checking.lowering import is_inverse
-from postselect.checking.points import Points, Values
-from postselect.checking.result import Check, show
-from postselect.checking.statement import Statement, exact, worked_out
-from postselect.numeric.arrays import Array
-from postselect.numeric.models.model import NumericModel
-from postselect.symbolic.errors import DerivationError, InputError
-from postselect.symbolic.matrices.trees import as_expression, free, is_matrix, nodes, replaced
+from postselect.checking.degrees import degree, exponential_terms
+from postselect.checking.derivatives import worked_out
+from postselect.checking.laws import RandomVariable, depends
+from postselect.checking.nodes import (
+    Definite,
+    Expected,
+    FullRank,
+    GaussianMean,
+    Shaped,
+    expected,
+    shaped_like,
+)
+from postselect.checking.result import Check
+from postselect.checking.sampling import DRAWS, sampled
+from postselect.checking.search import Effort, Search
+from postselect.checking.statement import Statement, exact
+from postselect.symbolic.errors import DerivationError
+from postselect.symbolic.matrices import structure
+from postselect.symbolic.matrices.trees import (
+    free,
+    holds,
+    is_matrix,
+    mapped,
+    nodes,
+    raw,
+    rename,
+    replaced,
+)
 from postselect.symbolic.models.draws import INDEX, VALUE
 from postselect.symbolic.models.expectations import draws_of, expectation
 from postselect.symbolic.models.floats import without_floats
-from postselect.symbolic.models.model import Model
 
-if TYPE_CHECKING:
-    from postselect.checking.check import Search
-
-DRAWS = 2**17
-STANDARD_ERRORS = 6
 _FROM_FLOATS = 1e-12
 """The tolerance under a model that holds rounded numbers."""
-_POINTS, _CONFIRMING_DRAWS = 4, 2**13
+_CONFIRMING_DRAWS, _HIGHEST_DEGREE = 2**13, 16
 
 
-def in_expectation(search: "Search", model: Any, given: Any) -> Callable[[], Check]:
-    if not isinstance(model, Model):
-        raise InputError(f"model must be a ps.Model, not {type(model).__name__}")
-    event = sp.true if given is None else exact(as_expression(given, "given"))
-    if isinstance(event, sp.Expr):
-        raise InputError("given must be a relation in the model's data, such as x > 0")
-    own = {symbol.name: symbol for symbol in free(sp.Tuple(model.data))}
-    for symbol in search.statement.symbols:
-        if own.get(symbol.name, symbol) != symbol:
-            raise InputError(f"{symbol} is not the model's data of that name; use model.data")
+class Averages:
+    """Replaces each expectation by something that a test point can evaluate."""
 
-    def work() -> Check:
-        stated = search.statement
-        if without_floats(model.log_pdf, long=False).has(sp.Float):
-            stated = dataclasses.replace(stated, tolerance=max(stated.tolerance, _FROM_FLOATS))
-        sides = [worked_out(side) for side in (stated.lhs, stated.rhs)]
-        for route, name in (_by_rules, "moment rules"), (_by_quadrature, "quadrature"):
-            conditions: set[Any] = set()
-            try:
-                lhs, rhs = (exact(route(side, model.exact(), event, conditions)) for side in sides)
-            except DerivationError:
-                continue
-            assuming = sp.And(stated.assuming, *conditions, *_invertible(sides, model))
-            search.statement = dataclasses.replace(stated, lhs=lhs, rhs=rhs, assuming=assuming)
-            result = search.run()
-            if route is _by_rules and result.verdict != "undecided":
-                result = _confirmed(result, search, zip(sides, (lhs, rhs), strict=True), model)
-            exists = f"; the expectation needs {sp.And(*conditions)}" if conditions else ""
-            return dataclasses.replace(result, method=f"{name}, then {result.method}{exists}")
-        return _by_sampling(search, sides, model, event, DRAWS, _POINTS)
+    def __init__(self, variables: list[RandomVariable], effort: Effort):
+        self.variables, self.effort = variables, effort
+        self.found: dict[Any, tuple[Any, str]] = {}
+        """For each expectation, what stands for it, and by which route."""
+        self.needs: set[Any] = set()
+        self._fresh = itertools.count()
 
-    return work
+    def resolved(self, expr: Any) -> Any:
+        """DerivationError if only sampling is left."""
+        if not holds(expr, Expected):
+            return expr
+        if isinstance(expr, Shaped) and isinstance(expr.args[0], Expected):
+            return self.resolved(expr.args[0])
+        expr = mapped(self.resolved, expr)
+        if not isinstance(expr, Expected):
+            return expr
+        if expr not in self.found:
+            self.found[expr] = self._mean(worked_out(expr.args[0]), expr.args[1])
+        return self.found[expr][0]
+
+    def _mean(self, body: Any, event: Any) -> tuple[Any, str]:
+        involved: list[RandomVariable] = []
+        for x in self.variables:
+            if x.is_in(sp.Tuple(body, event)) or any(depends(y, x) for y in involved):
+                involved.append(x)
+        if not involved:
+            return body, ""
+        routes: dict[str, Callable[..., Any]] = {
+            "moment rules": self._by_rules,
+            "Gaussian cubature": self._by_cubature,
+            "quadrature": _by_quadrature,
+        }
+        for name, route in routes.items():
+            with contextlib.suppress(DerivationError):
+                return exact(route(body, event, involved)), name
+        raise DerivationError("only sampling gives this expectation")
+
+    def _stand_in(self, x: RandomVariable) -> Any:
+        name, variable = f"w′{next(self._fresh)}", x.variable
+        declare = structure.complex_matrix if x.model.complex else structure.real_matrix
+        return declare(name, *getattr(variable, "shape", (1, 1)))
+
+    def _by_rules(self, body: Any, event: Any, involved: list[RandomVariable]) -> Any:
+        if event is not sp.true or any(x.model.constants for x in involved):
+            raise DerivationError("the moment rules are unconditional and symbolic")
+        needs: set[Any] = set()
+        for x in involved:
+            # Another symbol may share its name with the model's data.
+            others = [s for s in free(body) - x.symbols if str(s) == str(x.model.data)]
+            if holds(body, GaussianMean) or not all(isinstance(s, sp.MatrixSymbol) for s in others):
+                raise DerivationError("the moment rules cannot read this")
+            aside = {s: type(s)(f"{s}′{next(self._fresh)}", *s.args[1:]) for s in others}
+            own = x.in_data(replaced(body, aside))
+            mean = self.effort.if_possible(partial(expectation, own, x.model.exact(), needs))
+            if mean is None:
+                raise DerivationError("no moment rule applies")
+            body = replaced(mean, {new: old for old, new in aside.items()})
+        self.needs |= needs
+        return body
+
+    def _by_cubature(self, body: Any, event: Any, involved: list[RandomVariable]) -> Any:
+        models = [x.model.exact() for x in involved]
+        if event is not sp.true or any(m.mean is None or m.constants for m in models):
+            raise DerivationError("cubature needs unconditional Gaussian laws")
+        if any(x.is_in(m.cov) for x in involved for m in models if x.variable != m.data):
+            raise DerivationError("a covariance is random")
+        noises = [self._stand_in(x) for x in involved]
+        for x, model, w in zip(involved, models, noises, strict=True):
+            centre = model.mean
+            if centre.cols != w.cols:
+                centre = raw(sp.MatMul, centre, sp.OneMatrix(1, w.cols))
+            draw = raw(sp.MatAdd, centre, w)
+            body = rename(body, x.variable, draw if is_matrix(x.variable) else raw(sp.Trace, draw))
+        symbols, covariances = frozenset(noises), sp.Tuple(*(model.cov for model in models))
+        terms = []
+        for f, q in exponential_terms(body, symbols):
+            degrees = degree(f, symbols), degree(q, symbols)
+            if degrees[0] > _HIGHEST_DEGREE or degrees[1] > 2:
+                raise DerivationError("this is no polynomial times a Gaussian function")
+            function = raw(sp.Lambda, sp.Tuple(*noises), sp.Tuple(f, q))
+            terms.append(shaped_like(GaussianMean(function, covariances, *map(sp.Integer, degrees)), f))
+        return raw(sp.MatAdd, *terms) if is_matrix(terms[0]) else sp.Add(*terms)
 
 
-def _is_random(side: Any, model: Model) -> bool:
-    return not free(side).isdisjoint(free(sp.Tuple(model.data)))
-
-
-def _invertible(sides: list[Any], model: Model) -> list[Any]:
-    """Conditions that the inverses in the sides exist, since moment rules may cancel them."""
-    inverses = [n for n in nodes(sp.Tuple(*sides)) if is_inverse(n) and not _is_random(n, model)]
-    return [sp.Ne(sp.Trace(each), sp.oo, evaluate=False) for each in sp.ordered(inverses)]
-
-
-def _confirmed(result: Check, search: "Search", means: Any, model: Model) -> Check:
-    """Test points take the moment rules on trust, so each (side, mean) is also sampled."""
-    search.so_far = result
-    equal = dataclasses.replace(search.statement, relation="==")
-    search, samples = dataclasses.replace(search, statement=equal), []
-    for pair in (list(pair) for pair in means if pair[0] != pair[1]):
-        attempt = partial(_by_sampling, search, pair, model, sp.true, _CONFIRMING_DRAWS, 2)
-        samples.append(search.if_possible(attempt))
-    if any(sample is not None and sample.verdict == "refuted" for sample in samples):
-        return Check("undecided", "the moment rules and a sample give different expectations")
-    if samples and all(samples) and result:
-        accuracy = f"{result.accuracy}; the moments match {_CONFIRMING_DRAWS:,} draws"
-        return dataclasses.replace(result, accuracy=accuracy)
-    return result
-
-
-def _by_rules(side: Any, model: Model, event: Any, conditions: set[Any]) -> Any:
-    if not _is_random(side, model):
-        return side
-    if event is not sp.true or model.constants:
-        raise DerivationError("the moment rules are unconditional and symbolic")
-    return expectation(side, model, conditions)
-
-
-def _by_quadrature(side: Any, model: Model, event: Any, conditions: set[Any]) -> Any:
+def _by_quadrature(body: Any, event: Any, involved: list[RandomVariable]) -> Any:
     """An integral or a sum, where only one observation matters."""
-    if not _is_random(side, model):
-        return side
-    if isinstance(side, sp.MatrixBase):
-        return side.applyfunc(lambda entry: _by_quadrature(entry, model, event, conditions))
-    pair, draws = sp.Tuple(side, event), draws_of(model)
+    if isinstance(body, sp.MatrixBase):
+        return body.applyfunc(lambda entry: _by_quadrature(entry, event, involved))
+    x, model = involved[0], involved[0].model.exact()
+    pair, draws = x.in_data(sp.Tuple(body, event)), draws_of(model)
     entries = [n for n in nodes(pair) if isinstance(n, MatrixElement) and n.parent == model.data]
     one = next(iter(entries), model.data)
     index = one.i if entries else 0
     alone = replaced(pair, {one: VALUE})
-    if draws is None or model.constants or is_matrix(one) or alone.has(model.data, sp.MatrixExpr):
-        raise DerivationError("this depends on several observations")
-    if not sp.S(index).is_Integer:
+    is_alone = (
+        len(involved) == 1 and not is_matrix(one) and not alone.has(model.data, sp.MatrixExpr)
+    )
+    if draws is None or model.constants or not is_alone or not sp.S(index).is_Integer:
         raise DerivationError("this depends on several observations")
     density, support = sp.exp(draws.term.xreplace({INDEX: index})), draws.support
 
@@ -128,85 +161,56 @@ def _by_quadrature(side: Any, model: Model, event: Any, conditions: set[Any]) ->
     return total(alone[0]) / (1 if whole else total(1))
 
 
-def _by_sampling(
-    search: "Search", sides: list[Any], model: Model, event: Any, draws: int, most: int
-) -> Check:
-    stated = search.statement
-    sides = [
-        replaced(s, {f: sp.Rational(v) for f, (v, _) in stated.rounded.items()}) for s in sides
+def in_expectation(stated: Statement, averages: Averages) -> Check:
+    """The verdict on a statement that holds expectations."""
+    variables, effort = averages.variables, averages.effort
+    for node in stated.of_kind(Expected) if not variables else ():
+        return Check("undecided", f"{node} needs a law; give model=")
+    if any(without_floats(x.model.log_pdf, long=False).has(sp.Float) for x in variables):
+        stated = dataclasses.replace(stated, tolerance=max(stated.tolerance, _FROM_FLOATS))
+    stated = stated.given(*_taken_for_granted(stated, variables))
+    try:
+        lhs, rhs = averages.resolved(stated.lhs), averages.resolved(stated.rhs)
+    except DerivationError:
+        return sampled(stated, variables, effort, DRAWS, 4)
+    resolved = dataclasses.replace(stated, lhs=lhs, rhs=rhs).given(*averages.needs)
+    result = Search(resolved, effort).run()
+    routes = sorted({route for _, route in averages.found.values()} - {""})
+    if result.verdict != "undecided":
+        result = _confirmed(result, resolved, averages)
+    elif "Gaussian cubature" in routes:
+        estimate = sampled(stated, variables, effort, DRAWS, 4)
+        return result if estimate.verdict == "undecided" else estimate
+    method = ", then ".join(filter(None, [" and ".join(routes), result.method]))
+    exists = f"; the expectation needs {sp.And(*averages.needs)}" if averages.needs else ""
+    return dataclasses.replace(result, method=method + exists)
+
+
+def _taken_for_granted(stated: Statement, variables: list[RandomVariable]) -> list[Any]:
+    """That covariances are covariances, and that inverses exist, which the rules may cancel."""
+    inverses = [
+        node.base
+        for node in stated.of_kind(sp.MatPow)
+        if node.exp.is_negative and not any(x.is_in(node) for x in variables)
     ]
-    everything = sp.Tuple(*sides, event, model.log_pdf, *model.blocks, *model.symbols)
-    frame = Statement(everything, sp.S.Zero, assuming=stated.assuming)
-    points = Points(frame, search.fixed, search.seed)
-    supplied = free(sp.Tuple(model.data, *(constant[0] for constant in model.constants)))
-    points.open = [symbol for symbol in points.open if symbol not in supplied]
-    if any(isinstance(symbol, sp.IndexedBase) for symbol in points.open):
-        return Check("undecided", "sampling needs the model's covariates as numbers")
-    rng, worst, count = np.random.default_rng(search.seed), 0.0, 0
-    for values in (
-        itertools.islice(points.generic(), 2, 2 + most) if points.open else [search.fixed]
-    ):
-        left, right = _draws(sides, model, event, values, draws, rng)
-        if left.shape != right.shape:
-            return Check("refuted", "the sides have different shapes", counterexample=values)
-        if len(left) < 1000 or not (np.isfinite(left).all() and np.isfinite(right).all()):
-            continue
-        is_stuck = (
-            _is_random(s, model) and not np.ptp(d, axis=0).any()
-            for s, d in zip(sides, (left, right), strict=True)
-        )
-        if any(is_stuck):
-            continue  # What moves that side is rarer than these draws can show.
-        gaps = left - right
-        squares = np.abs(gaps - gaps.mean(axis=0)) ** 2
-        scale = (np.abs(left) + np.abs(right)).mean(axis=0)
-        if (squares.max(axis=0) > squares.sum(axis=0) / 10 + (1e-9 * scale) ** 2).any():
-            continue  # A few draws carry the variance, so the error bar would mean nothing.
-        error = np.sqrt(squares.mean(axis=0) / len(gaps)) + 1e-12 * scale.max()
-        accuracy = f"standard error {error.max():.2g}, from {len(gaps):,} draws"
-        holds = _within_error(gaps.mean(axis=0), STANDARD_ERRORS * error, stated.relation)
-        if holds is None:
-            return Check("undecided", f"the sides are too close to tell apart: {accuracy}")
-        if not holds:
-            lhs, rhs = (show(side.mean(axis=0), 6) for side in (left, right))
-            reason = f"it fails by more than {STANDARD_ERRORS} standard errors"
-            return Check("refuted", reason, "sampling", accuracy, values, lhs, rhs)
-        worst, count = max(worst, error.max() / (scale.max() or 1)), count + 1
-    if count < (2 if points.open else 1):
-        return Check("undecided", "the event is too rare, or the tails too heavy, for sampling")
-    accuracy = (
-        f"{count} points of {draws:,} draws; the standard error is {worst:.2%} of the sides' size, "
-        f"and a slip below {STANDARD_ERRORS} of those would pass"
-    )
-    digits = max(0, int(-np.log10(STANDARD_ERRORS * worst or 1e-12)))
-    return Check("agrees", method="sampling", accuracy=accuracy, points=count, digits=digits)
+    covariances = [x.model.cov for x in variables if type(x.model.cov) is sp.MatrixSymbol]
+    return [*map(FullRank, inverses), *(Definite(cov, sp.S.Zero) for cov in covariances)]
 
 
-def _draws(
-    sides: list[Any], model: Model, event: Any, values: Values, count: int, rng: Any
-) -> list[Array]:
-    """Each side at the draws that fall in the event, as (draws, rows, columns)."""
-    numbers = {symbol: _float(item) for symbol, item in values.items()}
-    numeric = NumericModel(model, numbers)
-    theta = np.concatenate([np.empty(0), *(np.ravel(numbers[block]) for block in model.blocks)])
-    exprs = [*sides, sp.Piecewise((1, event), (0, True))]
-    *found, inside = numeric.function(exprs, [model.data])(theta, numeric.draw(theta, count, rng))
-    found = [np.reshape(side, (*np.shape(side), 1, 1)[:3])[inside > 0] for side in found]
-    return list(np.broadcast_arrays(*found)) if 0 in sides else found
-
-
-def _float(item: Any) -> Any:
-    array = np.array(item.tolist() if is_matrix(item) else item).astype(complex)
-    array = array if array.imag.any() else array.real
-    return array[:, 0] if array.shape[1:] == (1,) else array
-
-
-def _within_error(gap: Array, error: Array, relation: str) -> bool | None:
-    if relation in ("==", "!="):
-        same = bool((np.abs(gap) <= error).all())
-        return same if relation == "==" else None if same else True
-    if gap.shape[0] != gap.shape[1]:
-        return False
-    least = np.linalg.eigvalsh((gap + gap.conj().T) / (2 if ">" in relation else -2))[0]
-    room = np.linalg.norm(error)
-    return bool(least > 0) if abs(least) > room else True if "=" in relation else None
+def _confirmed(result: Check, resolved: Statement, averages: Averages) -> Check:
+    """Test points take the moment rules on trust, so what those gave is also sampled."""
+    effort, samples = averages.effort, []
+    effort.so_far = result
+    for node, (mean, route) in averages.found.items():
+        if route == "moment rules":
+            equal = dataclasses.replace(
+                resolved, lhs=expected(*node.args), rhs=mean, relation="==", order=None
+            )
+            attempt = partial(sampled, equal, averages.variables, effort, _CONFIRMING_DRAWS, 2)
+            samples.append(effort.if_possible(attempt))
+    if any(sample is not None and sample.verdict == "refuted" for sample in samples):
+        return Check("undecided", "the moment rules and a sample give different expectations")
+    if samples and all(samples) and result:
+        accuracy = f"{result.accuracy}; the moments match {_CONFIRMING_DRAWS:,} draws"
+        return dataclasses.replace(result, accuracy=accuracy)
+    return result

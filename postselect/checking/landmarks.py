@@ -10,7 +10,7 @@ import numpy as np
 import sympy as sp
 from mpmath import mp
 
-from postselect.checking.limits import Undefined, Unsettled
+from postselect.checking.failures import Undefined, Unsettled
 from postselect.symbolic.matrices.trees import free, holds, is_matrix, nodes
 
 _HIGHEST_DEGREE = 6
@@ -26,6 +26,8 @@ def turning_parts(expr: Any, t: Any) -> list[tuple[Any, ...]]:
             found.update(a - b for a, b in itertools.combinations(terms, 2))
         elif isinstance(node, sp.Function | sp.Pow):
             found.update(node.args)
+        elif isinstance(node, sp.Integral | sp.Sum):
+            found.update(_beats(node))
     found = {branch for part in found for branch in _branches(part)}
     return [
         tuple(poly.all_coeffs())
@@ -35,6 +37,19 @@ def turning_parts(expr: Any, t: Any) -> list[tuple[Any, ...]]:
         if part.is_polynomial(t) and _degree(part) <= _HIGHEST_DEGREE
         if (poly := part.as_poly(t)) is not None
     ]
+
+
+def _beats(total: Any) -> list[Any]:
+    """The frequencies in an integrand, with their sums and differences. At zero, waves resonate."""
+    waves = (n for n in nodes(total.function) if isinstance(n, sp.sin | sp.cos | sp.exp))
+    phases = [wave.args[0] for wave in sp.ordered(waves) if not holds(wave, sp.MatrixExpr)]
+    rates = [phase.diff(t) for phase in phases for t in total.variables]
+    rates = [rate for rate in rates if rate != 0 and not rate.has(*total.variables)][:4]
+    sums = (
+        sp.expand(sp.Add(*(sign * rate for sign, rate in zip(signs, rates, strict=True))))
+        for signs in itertools.product((0, 1, -1), repeat=len(rates))
+    )
+    return [sp.expand(beat / sp.I) if beat.has(sp.I) else beat for beat in sums]
 
 
 def _branches(expr: Any) -> list[Any]:

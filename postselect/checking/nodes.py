@@ -108,3 +108,31 @@ def limit(expr: Any, variable: sp.Symbol, point: Any, dir: str = "+") -> Any:
 def with_order(expr: Any, order: sp.Order) -> Approximation:
     """expr + O(·) as a whole side, for a scalar or a matrix."""
     return Approximation(as_expression(expr), order)
+
+
+class GaussianMean(Pending):
+    """E[f·exp(q)] over independent Gaussian matrices of mean zero.
+
+    The arguments are Lambda(variables, (f, q)), the covariance of a column of each variable, and
+    the degrees of f and q.
+    """
+
+
+class MatrixCondition(sp.logic.boolalg.Boolean):
+    """A condition on matrices, which SymPy's relations would refuse or misjudge."""
+
+
+class Equal(MatrixCondition):
+    """Its two arguments are equal."""
+
+
+class Semidefinite(MatrixCondition):
+    """Its first argument is at least its second, in the positive semidefinite order."""
+
+
+class Definite(Semidefinite):
+    """Its first argument less its second is positive definite."""
+
+
+class FullRank(MatrixCondition):
+    """Its argument has independent rows, or independent columns."""

@@ -9,10 +9,11 @@ from typing import Any
 import mpmath
 from mpmath import mp
 
-from postselect.checking import limits
-from postselect.checking.limits import Undefined, Unsettled
+from postselect.checking.failures import Undefined, Unsettled
 
 MOST_BITS = 20_000
+SPARE_BITS = 46
+"""Integrals and series are good to the working precision less this."""
 _noise = random.Random(0)
 
 
@@ -31,10 +32,16 @@ def _factors(bits: int) -> list[Any]:
     return [1 + mp.ldexp(k, -bits) for k in range(-1021, 1022, 34)]
 
 
-def shaken(number: Any) -> Any:
-    if isinstance(number, mpmath.mpc):
-        return number * mp.mpc(1, mp.ldexp(_noise.uniform(-999, 999), -mp.prec)) * shaken(mp.one)
+def rescaled(number: Any) -> Any:
+    """With noise in its size."""
     return number * _noise.choice(_factors(mp.prec))
+
+
+def shaken(number: Any) -> Any:
+    """With noise in its size and, if it is complex, in its direction."""
+    if isinstance(number, mpmath.mpc):
+        number *= mp.mpc(1, mp.ldexp(_noise.uniform(-999, 999), -mp.prec))
+    return rescaled(number)
 
 
 def real(number: Any) -> Any:
@@ -61,4 +68,4 @@ def moderate(number: Any) -> Any:
 
 
 def uncertain(result: Any, scale: Any) -> Any:
-    return result + mp.ldexp(scale, limits.SPARE_BITS - mp.prec) * _noise.uniform(-1, 1)
+    return result + mp.ldexp(scale, SPARE_BITS - mp.prec) * _noise.uniform(-1, 1)

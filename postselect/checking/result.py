@@ -22,6 +22,7 @@ class Check(Report):
         counterexample: If refuted, exact values by symbol, for `subs` or for `check(..., at=)`.
         lhs, rhs: If refuted, the two sides there, as text.
         difference: If a simple slip explains the refutation, which one.
+        repair: If refuted, one change that makes the statement hold, in words; or None.
         points, digits: How many points bore the statement out, and to how many digits.
     """
 
@@ -35,9 +36,11 @@ class Check(Report):
     difference: str = ""
     points: int = 0
     digits: int | None = None
+    repair: str | None = None
 
     shown = (
-        "verdict", "reason", "difference", "counterexample", "lhs", "rhs", "method", "accuracy",
+        "verdict", "reason", "difference", "repair", "counterexample", "lhs", "rhs", "method",
+        "accuracy",
     )  # fmt: skip
 
     def __bool__(self) -> bool:

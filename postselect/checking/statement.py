@@ -1,27 +1,25 @@
 """Reading what the user wrote into one exact statement."""
 
 import math
-import sys
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import cached_property
 from typing import Any
 
-import mpmath
 import numpy as np
 import sympy as sp
 
+from postselect.checking.conditions import conditions
+from postselect.checking.nodes import Approximation, GaussianMean
 from postselect.symbolic.errors import InputError
-from postselect.symbolic.matrices import calculus
 from postselect.symbolic.matrices.structure import Projector
 from postselect.symbolic.matrices.trees import as_expression, free, holds, is_matrix, mapped, nodes
+from postselect.symbolic.models.floats import short_fraction
 
 RELATIONS = {
     "==": "==", "=": "==", "!=": "!=", "≠": "!=", "<": "<", ">": ">", "<=": "<=", ">=": ">=",
     "≤": "<=", "≥": ">=", "⪯": "<=", "⪰": ">=", "≺": "<", "≻": ">", "psd": ">=",
 }  # fmt: skip
-_SHORT_DIGITS = 12
 
 
 @dataclass(frozen=True)
@@ -35,13 +33,34 @@ class Statement:
     rounded: dict[Any, tuple[Fraction, Fraction]] = field(default_factory=dict)
     """Symbols that stand for rounded floats, with each one's value and uncertainty."""
     tolerance: float = 0.0
+    order: sp.Order | None = None
+    """The O(·) that lhs − rhs is said to be, in place of zero."""
+    also: tuple[Any, ...] = ()
+    """Symbols that get values although the sides may not hold them."""
+
+    def given(self, *conditions: Any) -> "Statement":
+        return replace(self, assuming=sp.And(self.assuming, *conditions)) if conditions else self
+
+    @property
+    def is_inequality(self) -> bool:
+        return self.relation not in ("==", "!=")
+
+    @property
+    def conjugates(self) -> list[Any]:
+        """The parts that would be pointless if what they hold were real."""
+        kinds = sp.conjugate | sp.re | sp.im | sp.arg | sp.Adjoint
+        return [node for node in nodes(self._whole) if isinstance(node, kinds)]
 
     @cached_property
     def nodes(self) -> frozenset[Any]:
         """Every subexpression, those in the shapes and structure of matrices included."""
-        found = nodes(sp.Tuple(self.lhs, self.rhs, self.assuming))
+        found = nodes(self._whole)
         inside = (arg for node in found if isinstance(node, sp.MatrixSymbol) for arg in node.args)
         return found.union(*map(nodes, inside))
+
+    @cached_property
+    def _whole(self) -> sp.Tuple:
+        return sp.Tuple(self.lhs, self.rhs, self.assuming, self.order.expr if self.order else 0)
 
     def of_kind(self, kind: Any) -> list[Any]:
         if kind not in self._kinds:
@@ -63,21 +82,20 @@ class Statement:
     def symbols(self) -> list[Any]:
         """What a test point must give values to."""
         declared = [arg for matrix in self.of_kind(sp.MatrixSymbol) for arg in matrix.args[3:]]
-        found = free(sp.Tuple(self.lhs, self.rhs, self.assuming, *self.sizes, *declared))
+        found = free(sp.Tuple(self._whole, *self.sizes, *declared, *self.also))
+        found -= set(self.order.variables if self.order else ())
         return list(sp.ordered(s for s in found - set(self.rounded) if not isinstance(s, sp.Idx)))
 
     @cached_property
     def is_costly(self) -> bool:
-        """Whether a value takes quadrature or an infinite sum."""
+        """Whether a value takes quadrature, an infinite sum or a limit."""
         series = self.of_kind(sp.Sum | sp.Product)
         endless = any(sp.Tuple(*each.limits).has(sp.oo, -sp.oo) for each in series)
-        return endless or bool(self.of_kind(sp.Integral))
+        return endless or bool(self.order or self.of_kind(sp.Integral | sp.Limit | GaussianMean))
 
 
-def read(
-    lhs: Any, rhs: Any, relation: Any, assuming: Any, tolerance: float, decimals: bool = True
-) -> Statement:
-    """Without `decimals`, 0.1 in a side is a rounded number like any other, and not 1/10."""
+def two_sides(lhs: Any, rhs: Any, relation: Any) -> tuple[Any, Any, str]:
+    """The sides as SymPy expressions, and the relation in its plain spelling."""
     if not isinstance(relation, str) or relation not in RELATIONS:
         raise InputError(f"relation must be one of {', '.join(RELATIONS)}, not {relation!r}")
     if rhs is None:
@@ -87,16 +105,32 @@ def read(
             lhs, rhs, relation = lhs.lhs, lhs.rhs, lhs.rel_op
         else:
             raise InputError("give two sides, or one SymPy relation such as Eq(a, b) or a <= b")
-    conditions = assuming if isinstance(assuming, list | tuple) else [assuming]
-    conditions = [as_expression(each, "assuming") for each in conditions if each is not None]
-    if any(isinstance(each, sp.Expr) for each in conditions):
-        raise InputError("assuming must hold SymPy relations, such as x < 1")
+    return side(lhs, "lhs"), side(rhs, "rhs"), RELATIONS[relation]
+
+
+def read(
+    lhs: Any, rhs: Any, relation: str, assuming: Any, tolerance: float, decimals: bool = True
+) -> Statement:
+    """Without `decimals`, 0.1 in a side is a rounded number like any other, and not 1/10."""
+    (lhs, left), (rhs, right) = _order_apart(lhs), _order_apart(rhs)
+    order = left + right if left and right else left or right
+    if order and (relation != "==" or not order.is_Order or len(order.variables) != 1):
+        raise InputError("O(·) needs an equality, and one variable that tends to one point")
     rounded: dict[Any, Any] = {}
-    sides = side(lhs, "lhs"), side(rhs, "rhs"), sp.And(*conditions)
-    lhs, rhs = (exact(each, None if tolerance else rounded, decimals) for each in sides[:2])
-    assuming = exact(sides[2], None if tolerance else rounded)
+    lhs, rhs = (exact(each, None if tolerance else rounded, decimals) for each in (lhs, rhs))
+    assuming = exact(conditions(assuming), None if tolerance else rounded)
     floats = {symbol: (number, error) for (number, error), symbol in rounded.items()}
-    return Statement(lhs, rhs, RELATIONS[relation], assuming, floats, tolerance)
+    return Statement(lhs, rhs, relation, assuming, floats, tolerance, order)
+
+
+def _order_apart(expr: Any) -> tuple[Any, Any]:
+    if isinstance(expr, Approximation):
+        return expr.args[0], expr.args[1]
+    if not holds(expr, sp.Order):
+        return expr, None
+    if is_matrix(expr) or expr.getO() is None or holds(expr.removeO(), sp.Order):
+        raise InputError("O(·) must be a term of a whole side; expand the side first")
+    return expr.removeO(), expr.getO()
 
 
 def side(value: Any, name: str) -> Any:
@@ -123,58 +157,13 @@ def exact(expr: Any, rounded: dict[Any, Any] | None = None, decimals: bool = Tru
         return expr
     if not expr.is_Float:
         return mapped(lambda part: exact(part, rounded, decimals), expr)
-    binary = sp.Rational(expr)
-    spare = max(0, mpmath.libmp.prec_to_dps(expr._prec) - 15)
-    decimal = sp.Rational(mpmath.libmp.to_str(expr._mpf_, _SHORT_DIGITS + spare))
-    for guess in decimal, binary.limit_denominator(1000):
-        is_near = sp.Float(guess, precision=expr._prec)._mpf_ == expr._mpf_
-        if guess == binary or (decimals and is_near):
-            return guess
+    binary, short = sp.Rational(expr), short_fraction(expr)
+    if short is not None and (decimals or short == binary):
+        return short
     if rounded is None:
         return binary
     number = Fraction(binary.p, binary.q)
     return rounded.setdefault((number, abs(number) / 2 ** (expr._prec - 2)), sp.Dummy(real=True))
-
-
-def worked_out(expr: Any) -> Any:
-    """`expr` with its derivatives taken, the moments of sympy.stats as integrals, and δ sifted."""
-    stats = sys.modules.get("sympy.stats")
-    if stats and holds(expr, (stats.Variance, stats.Covariance)):
-        expr = expr.rewrite(stats.Expectation)
-    if stats and holds(expr, (stats.Expectation, stats.Probability)):
-        expr = expr.rewrite(sp.Integral)
-    if isinstance(expr, sp.Integral) and holds(expr, (sp.DiracDelta, sp.Derivative)):
-        expr = sp.Integral(worked_out(expr.function), *map(worked_out, expr.limits))
-        if not holds(expr, sp.DiracDelta):
-            return expr
-        return _as_real(lambda integral: integral.doit(), expr)
-    if not holds(expr, (sp.Derivative, sp.Subs, sp.DiracDelta)):
-        return expr
-    if isinstance(expr, sp.Subs):
-        table = dict(zip(expr.variables, expr.point, strict=True))
-        return worked_out(expr.expr).subs(table, simultaneous=True)
-    if not isinstance(expr, sp.Derivative):
-        return mapped(worked_out, expr)
-    result = worked_out(expr.expr)
-    for variable in expr.variables:
-        if holds(sp.Tuple(result, variable), sp.MatrixExpr):
-            result = (calculus.derivative if variable.is_Symbol else calculus.gradient)(
-                result, variable
-            )
-        else:
-            result = _as_real(sp.diff, result, variable)
-    return result
-
-
-def _as_real(operation: Callable[..., Any], expr: Any, *more: Any) -> Any:
-    real = {s: sp.Dummy(real=True) for s in expr.free_symbols if is_plain(s)}
-    result = operation(*(each.xreplace(real) for each in (expr, *more)))
-    return result.xreplace({new: old for old, new in real.items()})
-
-
-def is_plain(symbol: Any) -> bool:
-    """Whether nothing says if this Symbol is real or complex."""
-    return type(symbol) in (sp.Symbol, sp.Dummy) and symbol.is_complex is None
 
 
 def digits_spanned(statement: Statement) -> int:

@@ -2,7 +2,6 @@
 
 Rational arithmetic stays exact. Every other result is shaken in its last digits, so that what
 rounding has absorbed, as in 1 − erf(100), shows as noise and not as a steady wrong value.
-Matrix operations go through `lambdify`.
 """
 
 import itertools
@@ -10,7 +9,7 @@ import math
 import operator
 from collections.abc import Callable
 from fractions import Fraction
-from functools import cache, reduce
+from functools import cache, lru_cache, reduce
 from typing import Any
 
 import mpmath
@@ -19,19 +18,26 @@ import sympy as sp
 from mpmath import mp
 from sympy.matrices.expressions.matexpr import MatrixElement
 
-from postselect.checking import limits
+from postselect.checking import arrays, asymptotics, cubature, nodes, quadrature
+from postselect.checking.failures import Diverges, Mismatch, Undefined, Unsettled
+from postselect.checking.hoisting import hoisted, steady_parts
 from postselect.checking.landmarks import has_hidden_jump, roots, turning_parts
-from postselect.checking.limits import Undefined, Unsettled
-from postselect.checking.lowering import hoisted, is_inverse, lowered
+from postselect.checking.matrix_values import matrix_value
 from postselect.checking.noise import MOST_BITS, inexact, moderate, real, shaken, uncertain, whole
-from postselect.numeric.arrays import to_mpmath
 from postselect.numeric.tails.special import IMPLEMENTATIONS
-from postselect.symbolic.matrices.trees import children, free, holds, is_matrix, nested
+from postselect.symbolic.matrices.structure import is_complex
+from postselect.symbolic.matrices.trees import children, free, holds, is_matrix, nested, raw
+from postselect.symbolic.matrices.trees import nodes as nodes_of
 
 Point = dict[Any, Any]
-"""Fractions and mpmath numbers for Symbols, arrays for matrices, functions for IndexedBases."""
+"""Fractions and mpmath numbers for Symbols, arrays for matrices, functions for IndexedBases.
 
-_MOST_TERMS = 20_000
+It may also hold the values of whole subexpressions.
+"""
+Values = dict[Any, Any]
+"""Exact SymPy values, by symbol."""
+
+MOST_TERMS = 20_000
 _STEADY = (sp.exp, sp.log, sp.Abs, sp.Piecewise, sp.Heaviside, sp.erf, sp.erfc, sp.cosh, sp.sinh)
 _ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _RATIONAL: dict[Any, Callable[..., Any]] = {
@@ -59,23 +65,71 @@ _INEXACT: dict[Any, Callable[..., Any]] = {
 }
 
 
+class Entries(dict[Any, Any]):
+    """The entries of an IndexedBase, drawn when they are first asked for."""
+
+    def __init__(self, base: Any, draw: Callable[[Any], Any]):
+        self.base, self.draw = base, draw
+
+    def __call__(self, *indices: int) -> Any:
+        entry = self.base[indices]
+        if entry not in self:
+            self[entry] = self.draw(entry)
+        return from_sympy(self[entry])
+
+
+def as_point(values: Values) -> Point:
+    return {
+        symbol: item if isinstance(item, Entries) else from_sympy(item)
+        for symbol, item in values.items()
+        if not isinstance(item, sp.Lambda)
+    }
+
+
+def spelled_out(values: Values) -> Values:
+    """With each sequence's entries under their own names, ready for `subs`."""
+    found: Values = {}
+    for symbol, item in values.items():
+        found |= item if isinstance(item, Entries) else {symbol: item}
+    return found
+
+
 def from_sympy(number: Any) -> Any:
     """An exact SymPy value as an entry of a Point."""
     if isinstance(number, sp.MatrixBase):
-        return np.array([from_sympy(z) for z in number], dtype=object).reshape(number.shape)
+        return _from_matrix(number, mp.prec)
     return Fraction(number.p, number.q) if number.is_Rational else value(number, {})
+
+
+@lru_cache(maxsize=256)
+def _from_matrix(matrix: Any, bits: int) -> Any:
+    return np.array(list(map(from_sympy, children(matrix))), dtype=object).reshape(matrix.shape)
 
 
 def value(node: Any, point: Point) -> Any:
     """A Fraction, an mpmath number, a truth value, or a 2-D object array."""
+    if (known := point.get(node)) is not None:
+        return known
     try:
         return _rule(node.__class__)(node, point)
-    except (ZeroDivisionError, ValueError) as error:
-        if type(error) not in (ZeroDivisionError, ValueError):
-            raise
-        raise Undefined("a pole, or an argument outside its domain") from None
+    except (Undefined, Unsettled, Mismatch):
+        raise
     except (mpmath.libmp.NoConvergence, OverflowError):
         raise Unsettled("a special function could not be evaluated") from None
+    except Exception as error:  # SymPy's nodes are too many to foresee how each can fail.
+        if type(error) in (ZeroDivisionError, ValueError):
+            raise Undefined("a pole, or an argument outside its domain") from None
+        raise Unsettled(f"the {type(node).__name__} in it could not be evaluated") from error
+
+
+def _scalar(node: Any, point: Point) -> Any:
+    """The value, with a 1 × 1 matrix as its entry."""
+    found = value(node, point)
+    return found.item() if type(found) is np.ndarray and found.size == 1 else found
+
+
+def _unknown(symbol: Any, point: Point) -> Any:
+    raise Unsettled(f"{symbol} has no value")
 
 
 @cache
@@ -84,8 +138,12 @@ def _rule(kind: Any) -> Callable[[Any, Point], Any]:
 
 
 def _arithmetic(node: Any, point: Point) -> Any:
-    parts = [value(arg, point) for arg in node.args]
+    parts = [_scalar(arg, point) for arg in node.args]
     combine = operator.add if node.is_Add else operator.mul
+    if np.ndarray in map(type, parts):
+        kind = sp.MatAdd if node.is_Add else sp.MatMul
+        known = dict(zip(node.args, parts, strict=True))
+        return matrix_value(raw(kind, *node.args), known.__getitem__)
     rest = [part for part in parts if type(part) is not Fraction]
     if len(rest) < len(parts):
         known = reduce(combine, (part for part in parts if type(part) is Fraction))
@@ -96,19 +154,30 @@ def _arithmetic(node: Any, point: Point) -> Any:
 
 
 def _power(node: Any, point: Point) -> Any:
-    base, exponent = value(node.base, point), value(node.exp, point)
+    base, exponent = _scalar(node.base, point), _scalar(node.exp, point)
+    if type(base) is np.ndarray:
+        return arrays.power(base, exponent)
     if isinstance(exponent, Fraction) and exponent.denominator == 1:
         if isinstance(base, Fraction):
             bits = max(abs(base.numerator), base.denominator).bit_length() - 1
             if bits * abs(exponent) < MOST_BITS:
                 return base**exponent.numerator
-        if abs(exponent) < 2**64:
+        if abs(exponent) < 2**16:
             return shaken(inexact(base) ** exponent.numerator)
-    return shaken(mp.power(inexact(base), moderate(exponent)))
+    # A large exponent magnifies the rounding of the base, as in (1 + 1/n)^n.
+    with mp.extraprec(max(0, min(mp.mag(moderate(exponent)), MOST_BITS))):
+        result = mp.power(inexact(base), inexact(exponent))
+    return shaken(result)
 
 
 def _function(node: Any, point: Point) -> Any:
-    args, kind = [value(arg, point) for arg in node.args], type(node)
+    args, kind = [_scalar(arg, point) for arg in node.args], type(node)
+    if kind in (sp.conjugate, sp.re, sp.im) and type(args[0]) is np.ndarray:
+        return np.frompyfunc(lambda x: _applied(kind, [x]), 1, 1)(args[0])
+    return _applied(kind, args)
+
+
+def _applied(kind: Any, args: list[Any]) -> Any:
     if kind in _RATIONAL and all(isinstance(arg, Fraction) for arg in args):
         return Fraction(_RATIONAL[kind](*args))
     if kind in (sp.Max, sp.Min, sp.Heaviside, sp.Mod, sp.frac):
@@ -147,7 +216,7 @@ def _by_sympy(expr: Any) -> Any:
 
 
 def _relation(node: Any, point: Point) -> bool:
-    a, b = value(node.lhs, point), value(node.rhs, point)
+    a, b = _scalar(node.lhs, point), _scalar(node.rhs, point)
     if not (isinstance(a, Fraction) and isinstance(b, Fraction)):
         a, b = inexact(a), inexact(b)
         # Noise must not break a tie. An order gets little room, since it also bounds integrals.
@@ -156,6 +225,19 @@ def _relation(node: Any, point: Point) -> bool:
     if node.rel_op in _ORDERS:
         return bool(_ORDERS[node.rel_op](real(a), real(b)))
     return bool(a == b) == (node.rel_op == "==")
+
+
+def _matrix_condition(node: Any, point: Point) -> bool:
+    a, *others = (np.atleast_2d(value(arg, point)) for arg in node.args)
+    if isinstance(node, nodes.FullRank):
+        return len(arrays.pivots(a)) == min(a.shape)
+    b = others[0]
+    if a.shape != b.shape and 0 not in node.args:
+        return False
+    gap = arrays.combined(operator.sub, a, b)
+    if isinstance(node, nodes.Equal):
+        return arrays.is_negligible(gap, a)
+    return arrays.definiteness(gap, a) >= isinstance(node, nodes.Definite)
 
 
 def _piecewise(node: Any, point: Point) -> Any:
@@ -168,6 +250,15 @@ def _piecewise(node: Any, point: Point) -> Any:
 def _marks(body: Any, t: Any, point: Point) -> list[Any]:
     """The kinks, poles and peaks of a summand or an integrand."""
     return [x for part in turning_parts(body, t) for x in roots(part, point, value)]
+
+
+def _by_entries(node: Any, point: Point) -> Any:
+    """The integral or the infinite sum of a matrix."""
+    rows, cols = (whole(value(sp.S(size), point)) for size in node.function.shape)
+    places = itertools.product(map(sp.S, range(rows)), map(sp.S, range(cols)))
+    entries = (raw(MatrixElement, node.function, i, j) for i, j in places)
+    totals = [value(raw(type(node), entry, *node.limits), point) for entry in entries]
+    return np.array(totals, dtype=object).reshape(rows, cols)
 
 
 def _series(node: Any, point: Point) -> Any:
@@ -184,17 +275,23 @@ def _series(node: Any, point: Point) -> Any:
             return number if is_sum else mp.log(number)
 
         marks = (step * (inexact(mark) - start) for mark in _marks(body, k, point))
-        return uncertain(*limits.series(term, max(marks, default=0)))
+        return uncertain(*quadrature.series(term, max(marks, default=0)))
 
     if (down := ends[0] == -sp.oo) | (up := ends[1] == sp.oo):
+        if is_sum and is_matrix(node.function):
+            return _by_entries(node, point)
         start = 0 if down and up else whole(high if down else low)
         total = (tail(start, 1) if up else 0) + (tail(start - up, -1) if down else 0)
         return total if is_sum else mp.exp(total)
     # Reversed limits follow Karr's convention, as in SymPy.
     first, stop = sorted([whole(low), whole(high) + 1])
-    if stop - first > _MOST_TERMS:
+    if stop - first > MOST_TERMS:
         raise Unsettled("a sum is too long")
     terms = [at(index) for index in range(first, stop)]
+    if is_matrix(node.function):
+        if first != whole(low) or not terms:
+            raise Undefined("a sum of matrices is empty")
+        return arrays.combined(operator.add, *terms) if is_sum else reduce(arrays.product, terms)
     if not all(isinstance(term, Fraction) for term in terms):
         terms = list(map(inexact, terms))
     total = (sum(terms) if is_sum else math.prod(terms)) if terms else Fraction(not is_sum)
@@ -204,6 +301,8 @@ def _series(node: Any, point: Point) -> Any:
 def _integral(node: Any, point: Point) -> Any:
     if len(node.limits[-1]) < 3:
         raise Unsettled("an integral has no limits; differentiate both sides")
+    if is_matrix(node.function):
+        return _by_entries(node, point)
     body, t, *ends = nested(node)
     if holds(body, sp.DiracDelta) or has_hidden_jump(body, t):
         raise Unsettled("an integrand has a jump or a spike that quadrature could miss")
@@ -221,19 +320,21 @@ def _integral(node: Any, point: Point) -> Any:
     waves = [
         abs(inexact(value(rate, point)))
         for wave in sp.ordered(body.atoms(sp.sin, sp.cos))
+        if not holds(wave, sp.MatrixExpr)
         if not (rate := wave.args[0].diff(t)).has(t) and free(rate) <= point.keys()
     ]
     try:
-        return uncertain(*limits.integral(f, low, high, map(inexact, breaks)))
-    except (Unsettled, limits.Diverges):
+        return uncertain(*quadrature.integral(f, low, high, map(inexact, breaks)))
+    except (Unsettled, Diverges):
         if all(isinstance(f, _STEADY) for f in body.atoms(sp.Function) if f.has(t)):
             raise
         # Where the integrand may oscillate, its size says nothing: ∫sin(t²) converges.
         if not any(waves) or mp.isfinite(high - low):
             raise Unsettled("an integral did not converge") from None
     middle = low if mp.isfinite(low) else high if mp.isfinite(high) else mp.zero
+    half_period = mp.pi / max(waves)
     return sum(
-        side * uncertain(*limits.oscillating_integral(f, middle, mp.sign(end) * mp.pi / max(waves)))
+        side * uncertain(*quadrature.oscillating_integral(f, middle, mp.sign(end) * half_period))
         for side, end in ((-1, low), (1, high))
         if mp.isinf(end)
     )
@@ -257,46 +358,73 @@ def _entries(node: Any, point: Point) -> Any:
     return np.array(entries, dtype=object).reshape(shape)
 
 
-def _matrix(node: Any, point: Point) -> Any:
-    function, parts = lowered(node)
-    inputs = [value(part, point) for part in parts]
-    # Matrix operations are not shaken inside, so they get the digits that their scalars span.
-    spread = sum(abs(mp.mag(inexact(x))) for x in inputs if np.ndim(x) == 0 and x)
-    if not spread < MOST_BITS:
-        raise Unsettled("a number is too large to compute with")
-    with mp.extraprec(int(spread)):
-        arrays = [
-            to_mpmath(x[:, 0] if is_matrix(part) and part.cols == 1 else x)
-            for part, x in zip(parts, inputs, strict=True)
-        ]
-        result = np.asarray(function(*arrays), dtype=object)
-    entries = [mp.mpmathify(entry) for entry in result.flat]
-    if any(map(mp.isnan, entries)):
-        raise Undefined("a matrix is singular")
-    size = max(map(abs, entries), default=0)
-    if is_inverse(node) and entries:
-        condition = size ** (-1 / inexact(value(node.exp, point))) * np.abs(arrays[0]).max()
-        if condition**2 * mp.eps > 1:
-            raise Undefined("a matrix is singular")
-    if not is_matrix(node):
-        return shaken(entries[0])
-    shape = [whole(value(sp.S(length), point)) for length in node.shape]
-    return np.array(list(map(shaken, entries)), dtype=object).reshape(shape)
+def approach(body: Any, t: Any, target: Any, side: int, point: Point) -> asymptotics.Where:
+    """How the variable t of `body` tends to `target`."""
+    totals = (part for part in nodes_of(body) if isinstance(part, sp.Sum | sp.Product))
+    counts = target == sp.oo and any(t in free(sp.Tuple(*total.limits)) for total in totals)
+    side = -1 if target == sp.oo else 1 if target == -sp.oo else side
+    return lambda: asymptotics.Approach(value(target, point), side, bool(t.is_integer), counts)
+
+
+def _limit(node: Any, point: Point) -> Any:
+    body, t, target, direction = node.args
+    sides = {"+": [1], "-": [-1], "+-": [1, -1]}[str(direction)]
+    first, *other = (
+        asymptotics.limit(
+            lambda x: value(body, {**point, t: x}), approach(body, t, target, side, point)
+        )
+        for side in sides
+    )
+    if other and arrays.largest(first - other[0]) > mp.sqrt(mp.eps) * (1 + arrays.largest(first)):
+        raise Diverges("the limits from the two sides differ")
+    return first
+
+
+def _gaussian_mean(node: Any, point: Point) -> Any:
+    function, covariances, degree, q_degree = node.args
+    variables, (f, q) = function.variables, function.expr
+    laws = [
+        (cubature.cholesky(value(cov, point)), whole(value(sp.S(w.cols), point)), is_complex(w))
+        for w, cov in zip(variables, covariances, strict=True)
+    ]
+    size = sum(len(factor) * columns * (1 + doubled) for factor, columns, doubled in laws)
+    steady = steady_parts(function.expr, frozenset(variables))
+    known = point | {part: value(part, point) for part in steady}
+
+    def at(z: Any) -> Point:
+        return known | dict(zip(variables, cubature.coloured(z, laws), strict=True))
+
+    conjugates = holds(f, (sp.conjugate, sp.Adjoint, sp.re, sp.im, sp.Abs))
+    return cubature.mean(
+        lambda z: value(f, at(z)),
+        int(degree),
+        lambda z: inexact(_scalar(q, at(z))),
+        int(q_degree),
+        size,
+        is_analytic=not conjugates,
+    )
 
 
 _RULES: list[tuple[Any, Callable[[Any, Point], Any]]] = [
-    (sp.Symbol | sp.MatrixSymbol, lambda node, point: point[node]),
+    (sp.Symbol | sp.MatrixSymbol | sp.IndexedBase, _unknown),
+    (nodes.Shaped, lambda node, point: np.atleast_2d(value(node.args[0], point))),
     (sp.Idx, lambda node, point: value(node.label, point)),
     (sp.Rational, lambda node, point: Fraction(node.p, node.q)),
     (sp.MatrixBase | sp.FunctionMatrix, _entries),
-    (sp.MatrixExpr | sp.Trace | sp.Determinant, _matrix),
+    (
+        sp.MatrixExpr | sp.Trace | sp.Determinant,
+        lambda n, p: matrix_value(n, lambda x: value(x, p)),
+    ),
     (MatrixElement, _element),
-    (sp.Indexed, lambda n, p: p[n.base](*(whole(value(i, p)) for i in n.indices))),
+    (sp.Indexed, lambda n, p: value(n.base, p)(*(whole(value(i, p)) for i in n.indices))),
     (sp.Add | sp.Mul, _arithmetic),
     (sp.Pow, _power),
     (sp.Piecewise, _piecewise),
     (sp.Sum | sp.Product, _series),
     (sp.Integral, _integral),
+    (sp.Limit, _limit),
+    (nodes.GaussianMean, _gaussian_mean),
+    (nodes.MatrixCondition, _matrix_condition),
     (sp.Rel, _relation),
     (sp.And, lambda node, point: all(value(arg, point) for arg in node.args)),
     (sp.Or, lambda node, point: any(value(arg, point) for arg in node.args)),

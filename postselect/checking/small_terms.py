@@ -15,11 +15,11 @@ from mpmath import mp
 from sympy.functions.combinatorial.factorials import CombinatorialFunction
 
 from postselect.checking.compare import compare
-from postselect.checking.limits import Undefined, Unsettled
+from postselect.checking.failures import Undefined, Unsettled
+from postselect.checking.nodes import GaussianMean
 from postselect.checking.noise import inexact
-from postselect.checking.points import Values, as_point, spelled_out
 from postselect.checking.statement import Statement
-from postselect.checking.values import Point, value
+from postselect.checking.values import Point, Values, as_point, spelled_out, value
 from postselect.symbolic.matrices.trees import children, free, is_matrix, nested
 
 # The share of a function's value by which it misses its limit, or its first Taylor term.
@@ -35,15 +35,15 @@ _WRITTEN_OUT = (sp.Pow, sp.gamma, CombinatorialFunction)
 
 
 def depth(statement: Statement, values: Values, digits: int) -> int:
-    """The digits between the faintest part and what it is added to; 0 if `digits` are enough."""
-    if statement.tolerance or statement.rounded or statement.relation == "!=":
+    """The digits between the smallest part and what it is added to; 0 if `digits` are enough."""
+    if statement.tolerance or statement.rounded or statement.order or statement.relation == "!=":
         return 0
     with mp.workdps(20):
         point = as_point(values)
         parts = _parts(sp.Tuple(statement.lhs, statement.rhs), point)
         shares = [share for node in sp.ordered(parts) for share in _shares(node, point)]
-        faintest = min((share for share in shares if 0 < share < 1), default=1)
-        needed = math.ceil(min(-mp.log10(faintest), 1e9))
+        smallest = min((share for share in shares if 0 < share < 1), default=1)
+        needed = math.ceil(min(-mp.log10(smallest), 1e9))
     return needed if needed > digits - 5 else 0
 
 
@@ -72,7 +72,7 @@ def exact_gap(statement: Statement, values: Values, digits: int) -> Statement | 
 def _parts(node: Any, point: Point) -> set[Any]:
     """The scalar subexpressions that have a value of their own at this point."""
     found = {node} if not is_matrix(node) and free(node) <= point.keys() else set()
-    if isinstance(node, sp.Piecewise):
+    if isinstance(node, sp.Piecewise | sp.Limit | GaussianMean):
         return found
     return found.union(*(_parts(child, point) for child in children(node)))
 
@@ -87,6 +87,8 @@ def _shares(node: Any, point: Point) -> Iterator[Any]:
         elif node.func in _REMAINDERS:
             yield _REMAINDERS[node.func](*(inexact(value(arg, point)) for arg in node.args))
         elif isinstance(node, sp.Integral | sp.Sum) and len(node.limits[-1]) == 3:
+            if is_matrix(node.function):
+                return
             body, t, *ends = nested(node)
             limits = [value(end, point) for end in ends if end not in (sp.oo, -sp.oo)]
             edges = [abs(inexact(value(body, {**point, t: end}))) for end in limits]

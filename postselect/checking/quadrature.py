@@ -12,24 +12,15 @@ from typing import Any
 import mpmath
 from mpmath import mp
 
+from postselect.checking.failures import Diverges, Unsettled
+from postselect.checking.noise import SPARE_BITS
+from postselect.numeric.quadrature import stretched, unit_interval
+
 Function = Callable[[Any], Any]
 
-SPARE_BITS = 46
-"""Results are good to the working precision less this."""
-_LEVELS, _REACH = 7, 7
-_DIRECT_TERMS = 3000
-
-
-class Undefined(Exception):
-    """The expression has no value at this point."""
-
-
-class Unsettled(Exception):
-    """The expression may have a value at this point, but none was reached."""
-
-
-class Diverges(Undefined):
-    """A sum or an integral grows without limit."""
+_LEVELS, _DIRECT_TERMS = 7, 3000
+# How far the rule may reach. Towards infinity, it is enough for a tail like t^−1.01.
+_FINITE_REACH, _INFINITE_REACH = 14, 19
 
 
 def integral(f: Function, low: Any, high: Any, breaks: Iterable[Any] = ()) -> tuple[Any, Any]:
@@ -51,11 +42,11 @@ def integral(f: Function, low: Any, high: Any, breaks: Iterable[Any] = ()) -> tu
 @lru_cache(maxsize=50_000)
 def _node(u: float, finite: bool, bits: int) -> tuple[Any, Any]:
     """The distance from an end, and the weight, of the double-exponential rule."""
-    grown, rate = mp.exp(mp.pi / 2 * mp.sinh(u)), mp.pi / 2 * mp.cosh(u)
+    x, log_slope = stretched(mp.mpf(u))
     if not finite:
-        return grown, grown * rate
-    near = 1 / (1 + max(grown, 1 / grown) ** 2)
-    return near, 2 * rate * near * (1 - near)
+        return mp.exp(x), mp.exp(x + log_slope)
+    near, log_rate = unit_interval(x)
+    return near, mp.exp(log_rate + log_slope)
 
 
 def _piece(f: Function, a: Any, b: Any) -> tuple[Any, Any]:
@@ -71,7 +62,8 @@ def _piece(f: Function, a: Any, b: Any) -> tuple[Any, Any]:
             return f(end + step) * weight * width
 
     terms = [term(0.0)]
-    first, last = (_reach(term, side, terms, tolerance) for side in (-1, 1))
+    first = _reach(term, -1, _FINITE_REACH, terms, tolerance)
+    last = _reach(term, 1, _FINITE_REACH if finite else _INFINITE_REACH, terms, tolerance)
     total, scale = mp.fsum(terms), mp.fsum(terms, absolute=True)
     change = mp.inf
     for level in range(2, _LEVELS + 2):
@@ -86,10 +78,10 @@ def _piece(f: Function, a: Any, b: Any) -> tuple[Any, Any]:
     raise Unsettled("an integral did not converge")
 
 
-def _reach(term: Function, side: int, terms: list[Any], tolerance: Any) -> float:
+def _reach(term: Function, side: int, steps: int, terms: list[Any], tolerance: Any) -> float:
     """Walk outward in half steps until the terms no longer count."""
     sizes = [abs(terms[0])]
-    for k in range(1, 2 * _REACH + 1):
+    for k in range(1, steps + 1):
         try:
             terms.append(term(side * k / 2))
         except Unsettled:

@@ -1,0 +1,120 @@
+"""Which points a statement is tried at, in which order, and to how many digits."""
+
+import dataclasses
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any, Literal, NamedTuple
+
+import sympy as sp
+from mpmath import mp
+
+from postselect.checking import compare, special_points
+from postselect.checking.failures import NO_VALUE, Mismatch
+from postselect.checking.noise import inexact
+from postselect.checking.points import Points
+from postselect.checking.values import Values
+from postselect.symbolic.special import LogFunction
+
+FEWEST_POINTS = 3
+_ROUGH_DIGITS = 10
+
+
+class Trial(NamedTuple):
+    """An optional point is dropped if it is slow. A suspect one must be cleared."""
+
+    values: Values
+    digits: int
+    role: Literal["generic", "required", "optional", "suspect"]
+
+
+def trials(
+    points: Points, digits: int, seen: list[Values], if_possible: Callable[..., Any]
+) -> Iterator[Trial]:
+    """`seen` is where the caller keeps the points that have borne the statement out."""
+    if points.statement.is_costly:
+        return _few_trials(points, digits, seen, if_possible)
+    return _many_trials(points, digits, seen)
+
+
+def _many_trials(points: Points, digits: int, seen: list[Values]) -> Iterator[Trial]:
+    statement = points.statement
+    yield from (Trial(values, digits, "generic") for values in points.generic())
+    if 0 < len(seen) < 2 * FEWEST_POINTS or not (seen or points.is_constrained):
+        yield from (Trial(values, digits, "generic") for values in points.generic())
+    if points.open:
+        yield from (Trial(values, digits, "optional") for values in special_points.many(points))
+    if statement.tolerance or not seen:
+        return
+    # The log tails take seconds at that depth.
+    if not points.open or not statement.of_kind(LogFunction):
+        yield Trial(seen[0], max(compare.DEEP, 2 * digits), "optional")
+    if statement.is_inequality and points.scalars:
+        yield from (Trial(values, digits, "optional") for values in _tightest(points, seen))
+
+
+def _few_trials(
+    points: Points, digits: int, seen: list[Values], if_possible: Callable[..., Any]
+) -> Iterator[Trial]:
+    """For integrals, series and limits. Special points look for gross failures, at few digits."""
+    statement, generic = points.statement, points.generic()
+    yield from (Trial(each, digits, "generic") for each in itertools.islice(generic, FEWEST_POINTS))
+    if not points.open:
+        yield from [Trial(v, 3 * digits, "optional") for v in seen[: not statement.tolerance]]
+        return
+    if len(seen) < FEWEST_POINTS:
+        yield from (Trial(values, digits, "generic") for values in generic)
+    yield from (Trial(each, _ROUGH_DIGITS, "required") for each in special_points.ties(points))
+    if statement.is_inequality and (suspect := if_possible(lambda: _suspect(points))):
+        yield Trial(suspect, digits, "suspect")
+    role: Any = "required" if statement.is_inequality else "optional"
+    yield from (Trial(each, _ROUGH_DIGITS, role) for each in special_points.edges(points))
+    yield from (Trial(each, _ROUGH_DIGITS, "optional") for each in special_points.few(points))
+    yield from (Trial(values, digits, "optional") for values in generic)
+
+
+def _suspect(points: Points) -> Values | None:
+    """Where SymPy's closed form of the statement fails. It is cheap to search, and not trusted."""
+    statement = points.statement
+    if statement.of_kind(sp.MatrixExpr):
+        return None
+    closed = dataclasses.replace(statement, lhs=statement.lhs.doit(), rhs=statement.rhs.doit())
+    if closed.is_costly:
+        return None
+    seen: list[Values] = []
+    for values, digits, _ in _many_trials(Points(closed, points.fixed, 0), 20, seen):
+        try:
+            if digits == 20 and not compare.compare(closed, values, digits).holds:
+                return values
+        except NO_VALUE:
+            continue
+        seen.append(values)
+    return None
+
+
+def _tightest(points: Points, seen: list[Values]) -> Iterator[Values]:
+    """Walk downhill from where an inequality is tightest, to find a narrow violation."""
+    statement = points.statement
+
+    def margin(values: Values) -> Any:
+        try:
+            reading = compare.read(statement, values, 20)
+        except (*NO_VALUE, Mismatch):
+            return mp.inf
+        return inexact(reading.gaps[0]) / (inexact(reading.scales[0]) + 1e-3)
+
+    movable = [symbol for symbol in points.scalars if not points.is_count(symbol)]
+    if statement.of_kind(sp.MatrixExpr):
+        return
+    ranked = sorted((margin(values), k) for k, values in enumerate(seen[:24]))
+    for least, k in ranked[:2] + ranked[len(ranked) // 2 :][:1]:
+        best, step = seen[k], sp.S.One
+        for _ in range(30):
+            moves = [(s, best[s] + sign * step) for s in movable for sign in (-1, 1)]
+            near = [values for move in moves for values in points.moved(best, *move)]
+            lowest, j = min(((margin(v), j) for j, v in enumerate(near)), default=(mp.inf, 0))
+            best, least, step = (
+                (near[j], lowest, step) if lowest < least else (best, least, step / 4)
+            )
+            if least < -1e-15 or step < 1e-6:
+                break
+        yield best

@@ -1,0 +1,2 @@
+def with_repair(result, *_):
+    return result
