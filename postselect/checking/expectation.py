@@ -130,7 +130,9 @@ class Averages:
             if degrees[0] > _HIGHEST_DEGREE or degrees[1] > 2:
                 raise DerivationError("this is no polynomial times a Gaussian function")
             function = raw(sp.Lambda, sp.Tuple(*noises), sp.Tuple(f, q))
-            terms.append(shaped_like(GaussianMean(function, covariances, *map(sp.Integer, degrees)), f))
+            terms.append(
+                shaped_like(GaussianMean(function, covariances, *map(sp.Integer, degrees)), f)
+            )
         return raw(sp.MatAdd, *terms) if is_matrix(terms[0]) else sp.Add(*terms)
 
 

@@ -185,8 +185,10 @@ class Search:
             part = f"a part near 1e-{self.unresolved} of the whole is too faint to compare"
             return Check("undecided", f"it holds at {_count(count)}, but {part}")
         least = min(outcome.digits for outcome in self.passed)
-        digits = None if least == mp.inf else int(least)
-        accuracy = f"{_count(count)}, " + (f"{digits} digits" if digits else "in exact arithmetic")
+        digits = DIGITS if least == mp.inf else int(least)
+        accuracy = f"{_count(count)}, " + (
+            "in exact arithmetic" if least == mp.inf else f"{digits} digits"
+        )
         notes = [f"points were left out where {why}"] * bool(why)
         if all(outcome.why for outcome in self.passed):
             notes.append(self.passed[0].why)

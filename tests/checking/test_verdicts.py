@@ -2,7 +2,22 @@
 
 import pytest
 import sympy as sp
-from sympy import Derivative, Integral, Limit, Q, Sum, Trace, cos, exp, log, oo, pi, sin, sqrt, stats
+from sympy import (
+    Derivative,
+    Integral,
+    Limit,
+    Q,
+    Sum,
+    Trace,
+    cos,
+    exp,
+    log,
+    oo,
+    pi,
+    sin,
+    sqrt,
+    stats,
+)
 
 import postselect as ps
 from postselect.checking.nodes import derivative, expected, limit, with_order
@@ -48,7 +63,7 @@ FALSE = [
     (A.T, A, {"assuming": sp.Eq(A * A, A)}),
     (exp(Trace(a.T * e)), exp(sigma**2 * Trace(a.T * a)), {"model": white}),
     (expected(z * z.T), C + c * c.T, {"model": circular}),
-    (derivative(F(t).inv(), t), -F(t).inv() ** 2 * derivative(F(t), t), {}),
+    (derivative(F(t).inv(), t), -(F(t).inv() ** 2) * derivative(F(t), t), {}),
 ]
 TRUE = [
     (Integral(sin(m * x) * sin(n * x), (x, 0, pi)), pi / 2 * sp.KroneckerDelta(m, n), {}),
