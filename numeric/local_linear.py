@@ -92,8 +92,8 @@ def calibrate(series: Series, h: Array) -> float:
             loss += total * (steps_back(CONSTANTS) == steps)
             errors[:-1] = np.where(finer, errors[1:], errors[:-1])
     # The loss is a step function, whose single dips are luck.
-    loss = np.convolve(np.pad(loss, 2, "edge"), [1, 2, 3, 2, 1], "valid")
-    return float(CONSTANTS[::-1][loss[::-1].argmin()])
+    smoothed = np.convolve(np.pad(loss, 2, "edge"), [1, 2, 3, 2, 1], "valid")
+    return float(CONSTANTS[::-1][smoothed[::-1].argmin()])
 
 
 def steps_back(constant: float | Array) -> Array:

@@ -1,7 +1,6 @@
 """Figures of sweeps. As in the paper, estimators are dashed and bounds are solid."""
 
 from itertools import cycle
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -58,9 +57,7 @@ def draw_points(
 def sweep_figure(table: Any, name: str, subject: str) -> Figure:
     """One panel for each kind of column that the sweep has."""
     table, settings = table.iloc[:, 1:].copy(), table.iloc[:, 0].tolist()
-    numeric = all(
-        isinstance(v, Real) and not isinstance(v, bool) and abs(v) < np.inf for v in settings
-    )
+    numeric = all(type(v) in (int, float) and np.isfinite(v) for v in settings)
     setting = np.array(settings if numeric else range(len(settings)), float)
     table.insert(0, "", setting)
     table = table.sort_values("")

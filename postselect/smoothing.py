@@ -37,7 +37,7 @@ class Smooth(Report):
         if axes is None:
             import matplotlib.pyplot as plt
 
-            shape = {"sharex": True, "height_ratios": [5, 2], "figsize": (8, 5)}
+            shape: dict[str, Any] = {"sharex": True, "height_ratios": [5, 2], "figsize": (8, 5)}
             axes = plt.subplots(2, layout="constrained", **shape)[1]
         fit, widths = axes
         order, many = np.argsort(self.at), len(self.t) > 2000

@@ -21,7 +21,7 @@ from postselect.symbolic.models.model import Model
 from postselect.symbolic.models.parameters import named_symbols
 from postselect.symbolic.selection.interpretations import ESTIMATORS
 
-Estimate = tuple[Any, Any]
+Measured = tuple[Any, Any]
 """A value, and its standard error or None."""
 
 
@@ -64,7 +64,7 @@ class Row:
             if se is not None:
                 self.cells[f"{column}_se"] = float(se)
 
-    def fill(self, columns: Sequence[str], compute: Callable[[], Sequence[Estimate]]) -> None:
+    def fill(self, columns: Sequence[str], compute: Callable[[], Sequence[Measured]]) -> None:
         """Compute these columns if any is wanted. Past a limit they are NaN, and the rest count."""
         if not (wanted := [*filter(self.request.wants, columns)]):
             return
@@ -102,21 +102,17 @@ def problem_row(problem: Problem, phi: Any, request: Request, seed: int) -> Row:
     for column, value, se in probabilities:
         row.record(column, value, se)
 
-    def measure(estimator: str, kind: str) -> list[Estimate]:
-        if kind == "simulate":
-            result = problem.simulate(phi, estimator, request.trials, seed)
-        else:
-            method = {"risk": problem.risk, "bound": problem.bound}.get(kind, problem.biased_bound)
-            result = method(phi, ESTIMATORS[estimator] if kind == "bound" else estimator, seed=seed)
+    def measure(estimator: str, kind: str) -> list[Measured]:
+        name = ESTIMATORS[estimator] if kind == "bound" else estimator
+        trials = [request.trials] * (kind == "simulate")
+        result = getattr(problem, kind)(phi, name, *trials, seed=seed)
         remarks = (getattr(result, own, "") for own in ("reason", "note", "warning"))
         row.notes += [f"{estimator.upper()}: {remark}." for remark in remarks if remark]
         if kind == "bound":
             row.notes.append(f"The PS-MCRBs cover {result.covers}.")
         elif kind == "biased_bound":
             row.notes.append("Each biased bound covers the estimator that it names.")
-        matrix = {"bound": "matrix" if k is None else "mcrb", "biased_bound": "matrix"}.get(
-            kind, "mse"
-        )
+        matrix = "mse" if kind in ("risk", "simulate") else "matrix" if k is None else "mcrb"
         return _reduced(result if k is None else _candidate(result, k), matrix, request.of)
 
     for (estimator, kind), columns in plan.items():
@@ -141,7 +137,7 @@ def _candidate(result: Any, k: Any) -> Any:
         raise InputError(f"given is not a candidate: {error}") from None
 
 
-def _reduced(result: Any, matrix: str, of: Any) -> list[Estimate]:
+def _reduced(result: Any, matrix: str, of: Any) -> list[Measured]:
     """The trace over the entries `of`, and for an MSE the ℓ₁ norm of their bias.
 
     Standard errors are added up, which is the most that they can give however they are correlated.
@@ -183,7 +179,7 @@ def model_row(model: Model, values: Any, request: Request, seed: int) -> Row:
     if request.given is not None:
         raise InputError("given= is for a problem; a plain Model has no candidates")
     row, of = Row(request), request.of
-    bounds = {
+    bounds: dict[str, Any] = {
         f"bound_{label}": bound if hasattr(bound, "at") else bound(model)
         for label, bound in ({"crb": crb} if request.bounds is None else request.bounds).items()
     }
@@ -192,7 +188,7 @@ def model_row(model: Model, values: Any, request: Request, seed: int) -> Row:
     if of is None and any(getattr(own, "functions", None) is not None for own in bounds.values()):
         raise InputError("give of= to the sweep and not to a bound, so that all columns share it")
 
-    def trace(bound: Any) -> list[Estimate]:
+    def trace(bound: Any) -> list[Measured]:
         matrix = (bound if of is None else bound.of(of)).at(values)
         if matrix.ndim != 2:
             raise InputError("build must give one number for each scalar symbol, and no array")
@@ -207,7 +203,7 @@ def model_row(model: Model, values: Any, request: Request, seed: int) -> Row:
 
 def _simulated(
     row: Row, subject: InformationBound, wrong: list[InformationBound], values: Any, seed: int
-) -> list[Estimate]:
+) -> list[Measured]:
     """The MSE and bias of maximum likelihood. If an MCRB says so, the data are from its truth."""
     model, functions, trials = subject.model, subject.functions, row.request.trials
     truth = (wrong and wrong[0].truth) or model

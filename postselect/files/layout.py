@@ -145,11 +145,8 @@ def _checked_width(
         if last > width or count(row) < width:
             found = last if last > width else count(row)
             column = names[found] if names and found < len(names) else min(found, width) + 1
-            title = (
-                f", or pass --skip-rows {sheet.lines[row]} if it is a title"
-                if row == body[0]
-                else ""
-            )
+            title = f", pass --header, or --skip-rows {sheet.lines[row]} if it is a title"
+            title = title if row == body[0] and not names else ""
             raise InputError(
                 f"line {sheet.lines[row]} ({sheet.written(row)[:40]!r}) has {found} cell(s) where "
                 f"{'the header has' if names else 'other rows have'} {width}, so column {column!r} "
@@ -234,7 +231,8 @@ def _refuse_doubtful_title(sheet: Sheet, above: Rows, body: Rows) -> None:
     title, header = sheet.cells[above[-2:]].astype(bool)
     numeric = _numeric_columns(sheet, body)
     # R's header is one cell short, as its row names have no heading.
-    from_r = sheet.delimiter == " " and not numeric[0] and title.sum() == header.sum() - 1
+    quoted = all(sheet.written(row).startswith('"') for row in above[-2:])
+    from_r = quoted and title.sum() == header.sum() - 1
     if title[numeric & header].all() or from_r:
         upper, lower = sheet.lines[above[-2:]]
         raise InputError(

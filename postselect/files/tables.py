@@ -67,8 +67,8 @@ class Table:
     @cached_property
     def words(self) -> list[int]:
         """The columns that hold words or dates, and no numbers."""
-        columns = self.cells.T if self.cells.dtype == object else []
-        return [i for i, cells in enumerate(columns) if _holds_words(cells)]
+        text = self.cells.dtype == object
+        return [i for i, cells in enumerate(self.cells.T) if text and _holds_words(cells)]
 
     @property
     def labels(self) -> list[str] | None:
@@ -185,7 +185,7 @@ class Table:
             text = text.translate(str.maketrans(marks | {"−": "-", "i": "j"}))
             values = np.array([*map(complex if "j" in text else float, text.split("\0"))])
         for row in np.flatnonzero(~np.isfinite(values)):
-            raise self.bad_cell(row, column)
+            raise self.bad_cell(int(row), column)
         return values
 
     def bad_cell(self, row: int, column: int, remedy: str = "mend the cell") -> InputError:
