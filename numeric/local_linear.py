@@ -47,8 +47,9 @@ class Fits(NamedTuple):
 def bandwidths(t: Array) -> Array:
     """From one that reaches everywhere down to the spacing of the times where they are dense."""
     times = np.unique(t)
-    span, step = times[-1] - times[0], min(4, len(times) - 1)
-    finest = np.quantile(times[step:] - times[:-step], 0.05) / step
+    # The finest windows hold a few points. Where times are tied, one time's points are enough.
+    span, step = times[-1] - times[0], min(-(-4 * len(times) // len(t)), len(times) - 1)
+    finest = np.quantile(times[step:] - times[:-step], 0.05, method="lower") / step
     count = min(int(np.ceil(np.log(span / finest) / np.log(RATIO))) + 1, MAX_BANDWIDTHS - 1)
     return np.r_[(1.5 + REACH) * span, np.geomspace(span, finest, count)]
 
@@ -60,9 +61,10 @@ def noise_sd(t: Array, y: Array) -> float:
     a = np.diff(times)[1:] / (times[2:] - times[:-2])
     off = a * mean[:-2] + (1 - a) * mean[2:] - mean[1:-1]
     variance = a**2 / count[:-2] + (1 - a) ** 2 / count[2:] + 1 / count[1:-1]
-    return float(
-        np.sqrt((np.sum(off**2 / variance) + np.sum((y - mean[group]) ** 2)) / (len(y) - 2))
-    )
+    scatter, tied = np.sum((y - mean[group]) ** 2), len(y) - len(times)
+    if tied >= max(10, len(times)):  # The scatter alone then serves, and it holds no curvature.
+        return float(np.sqrt(scatter / tied))
+    return float(np.sqrt((scatter + np.sum(off**2 / variance)) / (len(y) - 2)))
 
 
 def smooth(series: Series, h: Array, x: Array, constant: float) -> tuple[Array, Array]:
@@ -120,6 +122,8 @@ def fits(series: Series, h: Array, x: Array, left_out: slice | None = None) -> F
     """Every bandwidth's fit at sorted `x`. If x is t[left_out], each fit omits its own point."""
     estimate, variance, worst = np.zeros((3, len(h), len(x)))
     cubic, moments = np.zeros((2, len(h), 4, len(x)))
+    # Only a point that is far from all others may be fitted by its own value.
+    far = 5 * np.median(np.diff(np.unique(series.t)))
     for j, width in enumerate(h):
         s, sy, count = _window_sums(series, width, x)
         if left_out is not None:
@@ -128,7 +132,7 @@ def fits(series: Series, h: Array, x: Array, left_out: slice | None = None) -> F
             count -= 1
         # With d the distance in bandwidths, k[p] = Σ weight·(1 − d²)·dᵖ.
         k, ky = s[:5] - s[2:], sy[:2] - sy[2:]
-        filled = (count > 1) & (k[0] > 1e-3 * s[0])
+        filled = (count >= (1 if width > far else 2)) & (k[0] > 1e-3 * s[0])
         total = np.where(filled, k[0], 1)
         centre = k[1] / total
         spread = k[2] / total - centre**2

@@ -1,6 +1,7 @@
 """Smoothing a series, with a bandwidth that Lepski's rule chooses at each point."""
 
 from dataclasses import dataclass
+from datetime import date
 from typing import Any
 
 import numpy as np
@@ -94,6 +95,10 @@ def smooth(
         sigma = scale * max(local_linear.noise_sd(times, values), 1e-9)
         notes.append("σ was estimated from neighbouring points")
     sd = _noise(sigma, len(y))
+    if not 1e-100 < sd.min() / scale < 1e100:
+        raise LimitError(
+            "sigma must be within a factor of 1e100 of the range of y; check its units"
+        )
     weight = np.broadcast_to((sd.min() / sd) ** 2, len(y))[order]
     series = local_linear.Series(times, values * (scale / sd.min()), weight)
     h = local_linear.bandwidths(times)
@@ -117,8 +122,12 @@ def _column(value: Any, name: str) -> Array:
 
 
 def _times(value: Any, name: str) -> Array:
-    kind = getattr(getattr(value, "dtype", None), "kind", "")
-    if kind != "M" or is_masked(value):
+    listed = (
+        isinstance(value, list | tuple) and value and isinstance(value[0], date | np.datetime64)
+    )
+    if not (listed or getattr(getattr(value, "dtype", None), "kind", "") == "M") or is_masked(
+        value
+    ):
         return _column(value, name)
     # Nanoseconds would overflow past three centuries, and months have no fixed length.
     dates = np.array(value, "datetime64[us]").flatten()

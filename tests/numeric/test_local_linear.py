@@ -82,6 +82,15 @@ def test_a_line_without_noise_comes_back(slope):
     assert smooth(t, 7 + slope * t, at).estimate == pytest.approx(7 + slope * at, abs=1e-5)
 
 
+def test_a_few_replicated_doses_keep_their_own_means():
+    t = np.r_[np.repeat([0, 1, 2, 5], 50), 30]
+    fit = smooth(t, np.sin(2 * t) + 0.1 * np.random.default_rng(0).normal(size=len(t)))
+    errors = np.abs(fit.estimate - np.sin(2 * t))
+    assert (
+        errors[:-1].max() < 0.05 and errors[-1] < 0.3 and fit.sigma == pytest.approx(0.1, rel=0.15)
+    )
+
+
 def test_a_gap_is_bridged_without_wild_values():
     rng = np.random.default_rng(0)
     t = np.r_[rng.uniform(0, 1, 100), rng.uniform(2, 3, 100)]
