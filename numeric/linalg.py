@@ -7,6 +7,9 @@ import numpy as np
 
 from postselect.numeric.arrays import Array, is_exact, to_mpmath
 
+_LARGEST_SWEPT = 6
+"""For larger matrices, one call of LAPACK for each beats array operations on all of them."""
+
 
 def solve(matrix: Array, right: Array) -> Array:
     """matrix⁻¹ right, for (..., n, n) and (..., n, m). A singular matrix raises LinAlgError."""
@@ -48,6 +51,60 @@ def _eliminate(matrix: Array, right: Array) -> tuple[Any, Array]:
         others = np.arange(n) != k
         rows[others, k:] -= rows[others, k, None] * rows[k, k:]
     return determinant, rows[:, n:]
+
+
+def definite_inverse(matrix: Array) -> tuple[Array, Array]:
+    """The inverses of Hermitian matrices, and their condition numbers at a unit diagonal.
+
+    The condition number is infinite where a matrix is not positive definite.
+    """
+    n, exact = matrix.shape[-1], is_exact(matrix)
+    work = np.moveaxis(matrix, (-2, -1), (0, 1))
+    diagonal = work[range(n), range(n)]
+    is_definite = np.all(_rounded(diagonal).real > 0, axis=0)
+    scale = np.where(is_definite, np.abs(diagonal), 1) ** -0.5
+    scale = scale[:, None] * scale
+    work = work * scale
+    norm = np.abs(_rounded(work)).sum(axis=0).max(axis=0)
+    if exact or n <= _LARGEST_SWEPT:
+        is_definite &= _sweep(work)
+    else:
+        work, is_definite = _by_lapack(np.moveaxis(work, (0, 1), (-2, -1)), is_definite)
+        work = np.moveaxis(work, (-2, -1), (0, 1))
+    condition = norm * np.abs(_rounded(work)).sum(axis=0).max(axis=0)
+    condition = np.where(is_definite & (condition < np.inf), condition, np.inf)
+    return np.moveaxis(work * scale, (0, 1), (-2, -1)), condition
+
+
+def _rounded(array: Array) -> Array:
+    return array.astype(complex) if is_exact(array) else array
+
+
+def _sweep(work: Array) -> Array:
+    """Invert (n, n, …) in place, all at once. Returns where each pivot was positive."""
+    is_definite = np.ones(work.shape[2:], bool)
+    for k in range(len(work)):
+        is_definite &= _rounded(work[k, k : k + 1]).real[0] > 0
+        pivot = np.where(is_definite, work[k, k : k + 1], 1)
+        row, column = work[k] / pivot, work[:, k].copy()
+        work -= column[:, None] * row
+        work[k], work[:, k] = row, -column / pivot
+        work[k, k : k + 1] = 1 / pivot
+    return is_definite
+
+
+def _by_lapack(matrix: Array, is_definite: Array) -> tuple[Array, Array]:
+    is_definite = is_definite & np.isfinite(matrix).all(axis=(-2, -1))
+
+    def safe() -> Array:
+        return np.where(is_definite[..., None, None], matrix, np.eye(matrix.shape[-1]))
+
+    try:
+        np.linalg.cholesky(matrix := matrix if is_definite.all() else safe())
+        return np.linalg.inv(matrix), is_definite
+    except np.linalg.LinAlgError:
+        is_definite = is_definite & (np.linalg.eigvalsh(matrix)[..., 0] > 1e-14)
+        return np.linalg.inv(safe()), is_definite
 
 
 def sandwich(A: Array, B: Array) -> Array:

@@ -1,8 +1,8 @@
 """Cramér–Rao bounds for a user's own model, right or wrong."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import lru_cache
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,21 +10,18 @@ import sympy as sp
 
 from postselect.numeric.arrays import Array
 from postselect.numeric.bridge.functions import lambdify, numpy_source
-from postselect.numeric.models.arithmetic import (
-    floats,
-)
+from postselect.numeric.models.arithmetic import floats
+from postselect.numeric.models.batches import swept
 from postselect.numeric.models.expectations import QuadratureError
+from postselect.numeric.models.fisher import bounds
 from postselect.numeric.models.information import Evaluation, evaluate
 from postselect.numeric.models.model import NumericModel
 from postselect.numeric.models.values import read_values
 from postselect.symbolic.errors import DerivationError, InputError
 from postselect.symbolic.matrices.structure import is_complex
-from postselect.symbolic.matrices.trees import as_expression, as_square, replaced
-from postselect.symbolic.models.closed_forms import bounded, leading_term, tidy, without_oscillation
-from postselect.symbolic.models.expectations import InfiniteMoment
-from postselect.symbolic.models.floats import with_floats, without_floats
-from postselect.symbolic.models.gaussian_information import information
-from postselect.symbolic.models.information import UNNORMALISED, Information, Unidentified
+from postselect.symbolic.matrices.trees import as_expression, as_square
+from postselect.symbolic.models.closed_forms import leading_term, without_oscillation
+from postselect.symbolic.models.derivation import derivation
 from postselect.symbolic.models.model import Model
 from postselect.symbolic.models.parameters import named_symbols
 from postselect.symbolic.printing import Formulas
@@ -113,7 +110,7 @@ class InformationBound:
             and not all(f.is_real for f in functions)
         ):
             raise InputError("of must be real; list the real and imaginary parts")
-        return InformationBound(self.model, self.truth, functions)
+        return replace(self, functions=functions)
 
     @property
     def matrix(self) -> Any:
@@ -152,37 +149,30 @@ class InformationBound:
             raise DerivationError("leading terms need a symbolic size, and scalar parameters")
         return matrix.applyfunc(lambda entry: leading_term(entry, shape[-1]))
 
+    def _formula(self, name: str) -> Any:
+        """One formula, or else the DerivationError that says why there is none."""
+        return derivation(self.model, self.truth, self.functions).get(name)
+
     def _derived(self, name: str) -> Any:
-        result = _derive(self, name)
-        if isinstance(result, DerivationError):
-            raise DerivationError(str(result))
-        return result
+        if isinstance(result := self._formula(name), DerivationError):
+            raise type(result)(str(result))
+        return result if name == "pseudo_true" else as_square(result)
 
     def at(self, values: Mapping[Any, Any] | None = None, dps: int | None = None) -> Array:
         """The bound as an array. Arrays of values for scalar symbols give leading axes."""
-        checked = self._read(values, dps)
-        swept = _swept(checked)
-        try:
-            grids = np.broadcast_arrays(*swept.values())
-        except ValueError:
-            raise InputError(
-                f"the values of {list(swept)} have shapes that do not broadcast"
-            ) from None
-        shape = grids[0].shape if grids else ()
-        points = (
-            {key: np.asarray(grid[k]) for key, grid in zip(swept, grids, strict=True)}
-            for k in np.ndindex(shape)
-        )
-        matrices = np.array([self._evaluate(checked | point, dps).matrix for point in points])
-        return matrices.reshape(shape + matrices.shape[1:])
+        return self._numbers(self._read(values, dps), dps)
+
+    def _numbers(self, values: dict[Any, Any], dps: int | None) -> Array:
+        at_point = partial(self._evaluate, dps=dps)
+        return bounds(self.model, self.truth, self.functions, values, dps, at_point)
 
     def evaluate(
         self, values: Mapping[Any, Any] | None = None, dps: int | None = None
     ) -> Evaluation:
         """Like `at`, with the pseudo-true vector, A, B, the method and the accuracy."""
         checked = self._read(values, dps)
-        if swept := list(_swept(checked)):
-            raise InputError(f"{swept[0]} must be one number here; .at() takes arrays")
+        if arrays := list(swept(checked)):
+            raise InputError(f"{arrays[0]} must be one number here; .at() takes arrays")
         return self._evaluate(checked, dps)
 
     def _read(self, values: Any, dps: int | None) -> dict[Any, Any]:
@@ -196,7 +186,7 @@ class InformationBound:
             return evaluate(self.model, self.truth, self.functions, values, dps)
         except QuadratureError:
             # The moment rules can say why an integral fails, and may not need it at all.
-            if isinstance(_derive(self, "matrix"), DerivationError):
+            if isinstance(self._formula("matrix"), DerivationError):
                 raise
             return self._from_formulas(values, dps)
 
@@ -220,21 +210,29 @@ class InformationBound:
 
     def formulas(self) -> Formulas:
         """The closed forms that are within reach, ready to print."""
-        name, B = "MCRB" if self.truth else "CRB", _derive(self, "B")
-        labels = {"pseudo_true": "pseudo-true", "A": "A", "B": "B"}
-        labels = (labels if self.truth else {"B": "Fisher information"}) | {"matrix": name}
-        if not isinstance(B, DerivationError) and without_oscillation(B) != B:
-            labels["large_n"] = f"{name}, large N"
-        found = {label: _derive(self, key) for key, label in labels.items()}
-        entries = {label: part for label, part in found.items() if isinstance(part, sp.Basic)}
+        name = "MCRB" if self.truth else "CRB"
         subject = self.model.blocks if self.functions is None else self.functions
+        subject = subject.blocks if isinstance(subject, sp.BlockMatrix) else subject
         subject = subject if isinstance(subject, tuple | sp.MatrixBase) else [subject]
         title = f"{name} on {', '.join(map(str, subject))}"
+        if isinstance(shown := self._formula("shown"), tuple):
+            entries, where = shown
+        else:
+            entries, where = self._closed_forms(name), {}
         if name not in entries:
-            title += f" ({found[name]})"
+            title += f" ({self._formula('matrix')})"
         elif self.conditions:
             title += f", if {' and '.join(map(str, self.conditions))}"
-        return Formulas(title, entries)
+        return Formulas(title, entries, where)
+
+    def _closed_forms(self, name: str) -> dict[str, Any]:
+        labels = {"pseudo_true": "pseudo-true", "A": "A", "B": "B"}
+        labels = (labels if self.truth else {"B": "Fisher information"}) | {"matrix": name}
+        B = self._formula("B")
+        if not isinstance(B, DerivationError) and without_oscillation(B) != B:
+            labels["large_n"] = f"{name}, large N"
+        found = {label: self._formula(key) for key, label in labels.items()}
+        return {label: part for label, part in found.items() if isinstance(part, sp.Basic)}
 
     def latex(self) -> str:
         """The formulas as an align block."""
@@ -245,55 +243,18 @@ class InformationBound:
 
         It gives NaN where the `conditions` fail, since the formula is no bound there.
         """
-        matrix = self.matrix * sp.Piecewise((1, sp.And(*self.conditions)), (sp.nan, True))
-        return numpy_source(sorted(named_symbols(matrix), key=str), matrix, name=name)
+        return self._source(numpy_source, name)
+
+    def _source(self, export: Callable[..., str], name: str) -> str:
+        bound = self._derived("bound")
+        matrix, where = as_square(bound.expr), bound.where
+        if self.conditions:
+            matrix = matrix * sp.Piecewise((1, sp.And(*self.conditions)), (sp.nan, True))
+        args = sorted(named_symbols(matrix, *where.values()) - set(where), key=str)
+        return export(args, matrix, name=name, where=where)
 
     def __repr__(self) -> str:
         return str(self.formulas())
 
     def _repr_latex_(self) -> str:
         return self.formulas()._repr_latex_()
-
-
-def _swept(values: dict[Any, Any]) -> dict[Any, Any]:
-    """The scalar symbols that were given an array of values."""
-    return {s: value for s, value in values.items() if isinstance(s, sp.Symbol) and np.ndim(value)}
-
-
-def _step(derivation: Information, name: str, of: Any) -> Any:
-    if name in ("pseudo_true", "A", "B"):
-        return getattr(derivation, name)
-    A, B = derivation.A, derivation.B
-    if name == "matrix":
-        return derivation.bound(A, B, of)
-    if name == "large_n":
-        A, B = (tidy(without_oscillation(part)) for part in (A, B))
-        return tidy(without_oscillation(derivation.bound(A, B, of)))
-    found = list(sp.ordered(derivation.conditions))
-    implied = {a for a in found for b in found if a.gts == b.gts and (b.lts - a.lts).is_positive}
-    return [condition for condition in found if condition not in implied]
-
-
-@lru_cache(maxsize=512)
-def _derive(bound: InformationBound, name: str) -> Any:
-    """One formula, or else the error that says why there is none, so that failures are kept too."""
-    model, truth = bound.model, bound.truth
-    of = None if bound.functions is None else without_floats(bound.functions)
-
-    def work() -> Any:
-        derivation = information(model.exact(), truth and truth.exact())
-        result = _step(derivation, name, of)
-        if name == "conditions":
-            return result
-        parts = set(derivation.model.parts) - set(model.parts)
-        result = replaced(sp.S(result), {part.block: part.whole[part.place] for part in parts})
-        if any(one.has_floats for one in (model, truth or model)):
-            result = with_floats(result)
-        return result if name == "pseudo_true" else as_square(result)
-
-    try:
-        with model.declared(), (truth or model).declared():
-            return bounded("the closed form", work)
-    except DerivationError as error:
-        is_final = isinstance(error, Unidentified | InfiniteMoment) or str(error) == UNNORMALISED
-        return DerivationError(str(error) if is_final else f"{error}; .at() gives numbers")

@@ -36,6 +36,18 @@ def floats(value: Any) -> Array:
     return array if array.imag.any() else array.real
 
 
+def rounding(exact: bool) -> Any:
+    """The relative error of one operation, in mpmath at its present precision or in float64."""
+    return +mpmath.mp.eps if exact else 2e-16
+
+
+def distance(a: Array, b: Array) -> Array:
+    """The largest difference between matrices (…, d, d), on the scale of the diagonal of `a`."""
+    scale = np.abs(floats(np.diagonal(a, axis1=-2, axis2=-1))) ** 0.5
+    scale = np.where(scale > 0, scale, 1)
+    return np.max(np.abs(floats(a - b)) / scale[..., None] / scale[..., None, :], axis=(-2, -1))
+
+
 def is_finite(array: Array) -> Array:
     if not is_exact(array):
         return np.isfinite(array)

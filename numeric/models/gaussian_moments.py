@@ -7,15 +7,10 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from postselect.numeric.arrays import Array
-from postselect.numeric.linalg import solve
-from postselect.numeric.models.arithmetic import (
-    cholesky,
-    floats,
-    inner,
-    real,
-)
-from postselect.numeric.models.expectations import Observations, tolerance
+from postselect.numeric.arrays import Array, is_exact
+from postselect.numeric.models.arithmetic import cholesky, floats, real, rounding
+from postselect.numeric.models.batches import Batch
+from postselect.numeric.models.expectations import Observations
 from postselect.numeric.models.model import NumericModel
 from postselect.numeric.models.moments import (
     Moments,
@@ -23,29 +18,32 @@ from postselect.numeric.models.moments import (
     SampledMoments,
     require_normalised,
 )
+from postselect.numeric.models.slopes import (
+    compact_covariance,
+    score_covariance,
+    slopes_of,
+    value_of,
+)
 from postselect.numeric.newton import Jet
 from postselect.symbolic.errors import InputError
-from postselect.symbolic.matrices.calculus import derivative, gradient, hessian, jacobian
-from postselect.symbolic.matrices.simplify import simplify
+from postselect.symbolic.matrices.calculus import gradient, hessian
 from postselect.symbolic.matrices.structure import hermitian, symmetric
+from postselect.symbolic.models.gaussian_score import Truth
 from postselect.symbolic.models.model import Model
-from postselect.symbolic.models.parameters import named_symbols
 
 
 class GaussianMoments(Moments):
-    """A Gaussian's score is quadratic in the data, so it needs four cumulants of them at most.
-
-    B is written out, in the notation of `symbolic.models.gaussian_information`.
-    """
+    """A Gaussian's score is quadratic in the data, so it needs four cumulants of them at most."""
 
     def __init__(self, assumed: NumericModel, truth: NumericModel, phi: Array) -> None:
         super().__init__(assumed, truth, phi)
         model = assumed.model
         self.rows, self.columns = (assumed.whole(size) for size in model.data.shape)
-        self.halves = 1 if model.complex else 2
         self.cumulants: list[Array] = []
         if truth.model.mean is not None:
-            self.m, self.Sigma = truth.mean(phi), _checked(truth.covariance(phi))
+            batch, blocks = _batch(truth, phi), truth.model.blocks
+            self.m = value_of(truth.model.mean, blocks, batch)
+            self.Sigma = _checked(value_of(compact_covariance(truth.model), blocks, batch))
             return
         self.method = "quadrature"
         self.observations = observations = Observations(truth, phi)
@@ -59,7 +57,7 @@ class GaussianMoments(Moments):
             np.broadcast_to(part, self.rows)[:, None] for part in (mean, *central)
         )
         self.cumulants[1:] = [fourth - 3 * variance**2 for fourth in self.cumulants[1:]]
-        self.Sigma = variance[:, 0]
+        self.Sigma = variance
 
     def _integral(self, observations: Observations, f: Any) -> Array:
         means, _, error = observations.integrate(f)
@@ -76,10 +74,10 @@ class GaussianMoments(Moments):
         if model.single is not None and self.m.shape[1] == 1:
             one = NumericModel(model.single, self.assumed.known)
         Sigma, noise = _noise_term(model)
-        if self.Sigma.ndim == 2:
+        if self.Sigma.shape[1] > 1:
             value = self.Sigma if Sigma.is_Matrix else real(np.trace(self.Sigma))
         else:
-            value = np.broadcast_to(self.Sigma, self.rows)
+            value = np.broadcast_to(self.Sigma[:, 0], self.rows)
             value = np.diag(value) if Sigma.is_Matrix else real(value.sum())
         x = np.broadcast_to(self.m, (self.rows, one.size // self.rows)).ravel()
         return one, x, value, self.assumed.function(noise, [Sigma])
@@ -94,47 +92,30 @@ class GaussianMoments(Moments):
         return value, slope, bend
 
     def B(self, theta: Array) -> Array:
-        C = _checked(self.assumed.covariance(theta))
-        mean, mean_slopes, cov_slopes = slopes(self.assumed, theta)
-        if C.ndim:
-            self.error = max(self.error, np.linalg.cond(floats(C)) * (tolerance(theta) / 1000))
-        W = solve(C, np.eye(len(C)) + 0 * C) if C.ndim else 1 / C
-        a = _times(W, mean_slopes)
-        if cov_slopes is not None:
-            G = W @ cov_slopes @ W if C.ndim else (cov_slopes * W**2)[:, None, None]
-            if not self.is_fisher:
-                a = a + (G @ (self.m - mean) if C.ndim else G * (self.m - mean))
-        B = inner(a, mean_slopes if self.is_fisher else _times(self.Sigma, a)) * (
-            2 * self.columns // a.shape[2]
-        )
-        if cov_slopes is None:
-            return B / self.halves
-        if C.ndim:
-            weighted, diagonal = _times(self.Sigma, G), np.diagonal(G, axis1=1, axis2=2)
-            quadratic = inner(np.conj(weighted.mT), weighted)
-        else:
-            squares = np.abs(self.Sigma + np.zeros(self.rows)) ** 2
-            quadratic, diagonal = real(np.outer(G, G)) * squares.sum(), G[..., 0]
-        B = (B + self.columns * quadratic) / self.halves
-        if self.cumulants:
-            diagonal = np.broadcast_to(diagonal, a.shape[:2])[..., None]
-            skew = inner(a, self.cumulants[0] * diagonal) / 2
-            B = B + skew + skew.T + inner(diagonal, self.cumulants[1] * diagonal) / 4
+        assumed, model, batch = self.assumed, self.assumed.model, _batch(self.assumed, theta)
+        truth = None
+        if not self.is_fisher:
+            _checked(value_of(compact_covariance(model), model.blocks, batch))
+            gap = self.m - value_of(model.mean, model.blocks, batch)
+            truth = Truth(gap, self.Sigma, tuple(self.cumulants))
+        shape = self.rows, self.columns
+        B, condition = score_covariance(model, assumed.widths, shape, batch, truth)
+        self.error = max(self.error, float(condition) * rounding(batch.exact))
         return B
 
 
+def _batch(numeric: NumericModel, theta: Array) -> Batch:
+    pieces = zip(numeric.model.blocks, np.split(theta, np.cumsum(numeric.widths)), strict=False)
+    own = {block: piece if block.is_Matrix else piece[0] for block, piece in pieces}
+    return Batch(numeric.known | own, is_exact(theta))
+
+
 def _checked(cov: Array) -> Array:
-    cov = np.asarray(cov)
-    if cov.ndim:
+    if cov.shape[1] > 1:
         cholesky(floats(cov))
-    elif not real(cov) > 0:
-        raise InputError(f"the variance is {cov} at these values, but must be positive")
-    return cov if cov.ndim else real(cov)
-
-
-def _times(matrix: Any, stack: Array) -> Array:
-    """A full matrix, a diagonal or a scalar, times each matrix of a stack."""
-    return matrix @ stack if np.ndim(matrix) == 2 else np.reshape(matrix, (-1, 1)) * stack
+    elif not np.all(real(cov) > 0):
+        raise InputError(f"the variance is {real(cov).min()} at these values, but must be positive")
+    return cov if cov.shape[1] > 1 else real(cov)
 
 
 @lru_cache(maxsize=128)
@@ -156,44 +137,15 @@ def _noise_term(model: Model) -> tuple[Any, tuple[Any, ...]]:
 
 def slopes(numeric: NumericModel, theta: Array) -> tuple[Array, Array, Array | None]:
     """A Gaussian's mean, and the derivatives (d, ...) of its mean and of its covariance, if any."""
-    model, mean = numeric.model, numeric.mean(theta)
-    cov = model.cov if model.variance is None else model.variance
-
-    def stack(expr: Any, shape: tuple[int, ...]) -> Array:
-        places, exprs = _derivatives(expr, model.blocks)
-        found = numeric.function(exprs)(theta) if exprs else ()
-        result = np.zeros(
-            (numeric.dimension, int(np.prod(shape))),
-            np.result_type(theta, *set(map(np.result_type, map(np.asarray, found)))),
-        )
-        starts = np.cumsum([0, *numeric.widths])
-        for (k, entry), value in zip(places, found, strict=True):
-            result[starts[k] : starts[k + 1], entry] = np.reshape(value, (-1, numeric.widths[k])).T
-        return result.reshape(-1, *shape)
-
-    is_free = not cov.has(*model.blocks)
+    model, batch, places = numeric.model, _batch(numeric, theta), np.arange(numeric.dimension)
+    cov, mean = model.cov if model.variance is None else model.variance, numeric.mean(theta)
+    first, second = (slopes_of(e, model.blocks, numeric.widths, batch) for e in (model.mean, cov))
+    rates = second and second.over(places)
     return (
         mean,
-        stack(model.mean, mean.shape),
-        None if is_free else stack(cov, (len(mean),) * 2 * cov.is_Matrix),
+        first.over(places) if first else np.zeros((len(places), *mean.shape)),
+        rates if rates is None or cov.is_Matrix else rates[:, 0, 0],
     )
-
-
-@lru_cache(maxsize=128)
-def _derivatives(expr: Any, blocks: tuple[Any, ...]) -> tuple[list[Any], tuple[Any, ...]]:
-    """The derivatives that are not plainly zero, each with its block and the entries it fills."""
-    expr = simplify(expr)
-    parts = [(slice(None), expr)]
-    if isinstance(expr, sp.MatrixBase) and all(block.is_Symbol for block in blocks):
-        parts = [(slice(k, k + 1), entry) for k, entry in enumerate(expr)]
-    found = [
-        ((k, entries), (derivative if block.is_Symbol else jacobian)(part, block, complex=False))
-        for entries, part in parts
-        for present in [named_symbols(part)]
-        for k, block in enumerate(blocks)
-        if block in present
-    ]
-    return [place for place, _ in found], tuple(slope for _, slope in found)
 
 
 def moments(assumed: NumericModel, truth: NumericModel, phi: Array) -> Moments:
@@ -205,7 +157,7 @@ def moments(assumed: NumericModel, truth: NumericModel, phi: Array) -> Moments:
         return GaussianMoments(assumed, truth, phi)
     is_independent = source.draws is not None
     if source.mean is not None:
-        cov = floats(_checked(truth.covariance(phi)))
-        is_independent = not cov.ndim or not np.any(cov - np.diag(np.diagonal(cov)))
+        cov = floats(_checked(np.atleast_2d(truth.covariance(phi))))
+        is_independent = not np.any(cov - np.diag(np.diagonal(cov)))
     route = QuadratureMoments if model.draws and is_independent else SampledMoments
     return route(assumed, truth, phi)

@@ -1,6 +1,6 @@
 """A bound as numbers, at whatever precision its conditioning calls for."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,10 +11,12 @@ from postselect.numeric.arrays import GUARD_DIGITS, Array, to_mpmath, working_di
 from postselect.numeric.linalg import sandwich
 from postselect.numeric.models.arithmetic import (
     conditioning,
+    distance,
     floats,
     inverse,
     is_finite,
     real,
+    rounding,
 )
 from postselect.numeric.models.expectations import QuadratureError
 from postselect.numeric.models.gaussian_moments import moments
@@ -24,7 +26,7 @@ from postselect.numeric.models.search import global_maximum
 from postselect.numeric.models.values import parameter_vector
 from postselect.numeric.newton import polish
 from postselect.numeric.report import Report
-from postselect.symbolic.errors import ConvergenceError, DerivationError, InputError
+from postselect.symbolic.errors import ConvergenceError, DerivationError, InputError, LimitError
 from postselect.symbolic.matrices.calculus import jacobian
 from postselect.symbolic.models.draws import INDEX, entry_of
 from postselect.symbolic.models.gaussian_information import as_gaussian
@@ -58,33 +60,12 @@ def evaluate(
     assumed: Model, truth: Model | None, of: Any, values: dict[Any, Any], dps: int | None
 ) -> Evaluation:
     """The bound for checked `values`. Scalars and parameters that it is free of may be left out."""
-    source = truth or assumed
-    values = NumericModel(source, {}).values | values if truth else values
-    known = NumericModel(assumed, values).known | NumericModel(source, values).known | values
-    missing = [
-        s for s in sp.ordered({*assumed.symbols, *source.symbols, *source.blocks}) if s not in known
-    ]
-    if not missing:
+    values, trials = trial_values(assumed, truth, values)
+    if not trials:
         return _evaluate(assumed, truth, of, values, dps)
-    error = InputError(f"no value is given for {', '.join(map(str, missing))}")
-    sizes = named_symbols(*assumed.shape)
-    if any(
-        s.is_integer or s in sizes or not (s in source.blocks or isinstance(s, sp.Symbol))
-        for s in missing
-    ):
-        raise error
-    rng, results = np.random.default_rng(0), []
+    error = missing(trials[0])
     try:
-        for _ in range(2):
-            shapes = {
-                s: (NumericModel(source, values).whole(s.rows),) if s.is_Matrix else ()
-                for s in missing
-            }
-            filled = {
-                s: rng.uniform(0.1, 0.9, shapes[s]) * (-1 if s.is_Symbol and s.is_negative else 1)
-                for s in missing
-            }
-            results.append(_evaluate(assumed, truth, of, values | filled, dps))
+        results = [_evaluate(assumed, truth, of, values | trial, dps) for trial in trials]
     except Unidentified:
         raise
     except (InputError, DerivationError, ConvergenceError) as cause:
@@ -93,24 +74,65 @@ def evaluate(
     slack = 10 * max(first.accuracy, second.accuracy)
     fields = {name: (getattr(first, name), getattr(second, name)) for name in ("matrix", "A", "B")}
     varying = [
-        name for name, (a, b) in fields.items() if not _distance(a, b) <= min(slack, TOLERABLE)
+        name for name, (a, b) in fields.items() if not distance(a, b) <= min(slack, TOLERABLE)
     ]
     if "matrix" in varying:
         raise error
     return replace(first, pseudo_true=None, **dict.fromkeys(varying))  # type: ignore[arg-type]
 
 
-def _distance(a: Array, b: Array) -> float:
-    """The largest difference, on the scale of the diagonal."""
-    scale = np.abs(np.diagonal(a)) ** 0.5
-    scale = np.where(scale > 0, scale, 1)
-    return float(np.max(np.abs(a - b) / np.outer(scale, scale)))
+def trial_values(
+    assumed: Model, truth: Model | None, values: Mapping[Any, Any]
+) -> tuple[dict[Any, Any], list[dict[Any, Any]]]:
+    """`values` with the models' own, and two sets of random numbers for any that were left out."""
+    source = truth or assumed
+    values = NumericModel(assumed, values).known | NumericModel(source, values).known | {**values}
+    wanted = (*assumed.symbols, *source.symbols, *source.blocks)
+    absent = list(sp.ordered({symbol for symbol in wanted if symbol not in values}))
+    if not absent:
+        return values, []
+    sizes = named_symbols(*assumed.shape)
+    if any(
+        s.is_integer or s in sizes or not (s in source.blocks or isinstance(s, sp.Symbol))
+        for s in absent
+    ):
+        raise missing(absent)
+    rng, numeric = np.random.default_rng(0), NumericModel(source, values)
+
+    def trial(symbol: Any) -> Any:
+        if symbol.is_Matrix:
+            return rng.uniform(0.1, 0.9, numeric.whole(symbol.rows))
+        return rng.uniform(0.1, 0.9, ()) * (-1 if symbol.is_negative else 1)
+
+    return values, [{symbol: trial(symbol) for symbol in absent} for _ in range(2)]
+
+
+def missing(symbols: Iterable[sp.Basic]) -> InputError:
+    return InputError(f"no value is given for {', '.join(map(str, symbols))}")
+
+
+def information_at(model: Model, values: Mapping[Any, Any], dps: int | None) -> tuple[Array, float]:
+    """Fisher's information at one point, singular or not, and its relative error."""
+    values, trials = trial_values(model, None, values)
+    found = []
+    for trial in trials or [{}]:
+        pair = Pair(model, None, None, values | trial)
+        with working_digits(dps), np.errstate(all="ignore"):
+            route = moments(pair.assumed, pair.truth, (to_mpmath if dps else floats)(pair.phi))
+            B = route.B(route.phi) * pair.copies
+            error = float(route.error + 4 * rounding(bool(dps)))
+        if not is_finite(B).all():
+            raise InputError("the model's derivatives are not finite at these values")
+        found.append((B + B.T) / 2)
+    if distance(found[0], found[-1]) > 10 * error + 1e-14:
+        raise missing(trials[0])
+    return found[0], error
 
 
 def _evaluate(
     assumed: Model, truth: Model | None, of: Any, values: dict[Any, Any], dps: int | None
 ) -> Evaluation:
-    pair = _Pair(assumed, truth, of, values)
+    pair = Pair(assumed, truth, of, values)
     best = None
     for digits in pair.precisions(dps):
         with working_digits(digits), np.errstate(all="ignore"):
@@ -131,7 +153,7 @@ def _rounded(result: Evaluation) -> Evaluation:
     return replace(result, accuracy=max(result.accuracy, 1e-14), **arrays)  # type: ignore[arg-type]
 
 
-class _Pair:
+class Pair:
     """An assumed and a true model with numbers, reduced to one of their independent copies."""
 
     def __init__(
@@ -157,7 +179,7 @@ class _Pair:
                 f"the assumed model has {self.assumed.size} data, and the truth {self.truth.size}"
             )
         if self.assumed.size > MOST_DATA:
-            raise InputError(
+            raise LimitError(
                 f"the data have {self.assumed.size:,} entries, past the limit of {MOST_DATA:,}"
             )
         self.slope = None
@@ -201,14 +223,14 @@ class _Pair:
             if (peak := self._pseudo_true(route, digits)) is None:
                 return None
             theta = peak
-        self._check_models(theta, route.phi)
+        self.check_models(theta, route.phi)
         B = route.B(theta)
         A = -B if self.is_fisher else route.jet(theta[None])[2][0]
         if not (is_finite(A).all() and is_finite(B).all()):
             raise InputError("the model's derivatives are not finite at these values")
         A, B = (A + A.T) / 2, (B + B.T) / 2
         if not self._is_regular(-A, unit + min(float(route.error), 1e-12)):
-            if route.error > 1e-3:
+            if route.error > 1e-3 and not isinstance(route, SampledMoments):
                 self.failure = QuadratureError("quadrature did not converge")
             return None
         slope = None if self.slope is None else real(self.slope(theta)).reshape(-1, len(theta))
@@ -230,7 +252,8 @@ class _Pair:
         accuracy = float(self.condition * (route.error + 4 * unit))
         if isinstance(route, SampledMoments):
             parts = [bound(a, b) for *_, a, b in route.batches(theta)]
-            accuracy = _distance(matrix, matrix + np.std(parts, axis=0, ddof=1) / len(parts) ** 0.5)
+            spread = np.std(parts, axis=0, ddof=1) / len(parts) ** 0.5
+            accuracy = float(np.hypot(distance(matrix, matrix + spread), route.error))
         self.failure = (QuadratureError if self._is_integrated else ConvergenceError)(
             f"{route.method} only reached a relative error of {accuracy:.0e}; try dps="
         )
@@ -290,7 +313,7 @@ class _Pair:
             self.failure = unidentified(self.assumed.names, direction)
         return False
 
-    def _check_models(self, theta: Array, phi: Array) -> None:
+    def check_models(self, theta: Array, phi: Array) -> None:
         for original, gaussian, at in zip(
             self.originals, (self.assumed, self.truth), (theta, phi), strict=True
         ):
@@ -318,9 +341,9 @@ class _Pair:
             for key, value in NumericModel(assumed, values).values.items()
             if isinstance(key, sp.MatrixSymbol | sp.IndexedBase) or np.any(floats(value).real % 1)
         }
-        other = _Pair(assumed, truth, of, values | moved).attempt(digits)
+        other = Pair(assumed, truth, of, values | moved).attempt(digits)
         has_floats = assumed.has_floats and self.condition > 1e29
-        if has_floats or other is None or _distance(result.matrix, other.matrix) > 0.01:
+        if has_floats or other is None or distance(result.matrix, other.matrix) > 0.01:
             self._is_regular(-result.A, 1e-20)  # type: ignore[operator]
             raise self.failure
 

@@ -15,6 +15,7 @@ from postselect.numeric.models.arithmetic import (
     real,
 )
 from postselect.numeric.models.expectations import Observations, tolerance
+from postselect.numeric.models.heavy_tails import unseen_share
 from postselect.numeric.models.model import NumericModel
 from postselect.numeric.newton import Jet
 from postselect.symbolic.errors import DerivationError
@@ -107,7 +108,6 @@ class QuadratureMoments(Moments):
             self.method = "summation"
             if model.has_corners:
                 raise DerivationError("with discrete data, a log-density with a corner has no A")
-            self.corners = []
 
     def _cuts(self, theta: Array) -> Array | None:
         if not self.corners:
@@ -250,6 +250,15 @@ class SampledMoments(Moments):
         return value, slope, bend
 
     def B(self, theta: Array) -> Array:
+        def terms(x: Array) -> Array:
+            jets = (self.assumed.jet(part, theta) for part in np.split(x, BATCHES))
+            return np.vstack([np.hstack([s**2, np.diagonal(h, 0, 1, 2)]) for _, s, h in jets])
+
+        def more() -> Array:
+            return terms(self.truth.draw(self.phi, len(self.x), rng))
+
+        rng = np.random.default_rng(1)
+        self.error = unseen_share(terms(self.x), more)
         _, slope, _, B = (np.mean(part, axis=0) for part in zip(*self.batches(theta), strict=True))
         if self.is_fisher and np.any(slope**2 > 36 * np.diagonal(B) / len(self.x)):
             raise DerivationError(f"{UNNORMALISED}; or else the sampler draws from another density")

@@ -3,16 +3,14 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import mpmath
 import numpy as np
 import sympy as sp
 
 from postselect.numeric.arrays import Array, as_array, whole_number
 from postselect.numeric.bridge.declarations import check_values
-from postselect.numeric.models.arithmetic import (
-    floats,
-)
+from postselect.numeric.models.arithmetic import floats
 from postselect.numeric.models.model import NumericModel
+from postselect.numeric.precision import own_precision
 from postselect.symbolic.errors import InputError
 from postselect.symbolic.matrices import structure
 from postselect.symbolic.models.model import Model
@@ -56,26 +54,39 @@ def read_values(
                 )
             values |= {symbol: _numbers(symbol, value, is_complex, dps) for symbol in matches}
     check_values(frozenset(values), _sizes(values, models) | values)
-    for block, whole, place, is_imaginary in parts:
-        if whole in values:
-            piece = np.frompyfunc(sp.im if is_imaginary else sp.re, 1, 1)
-            entry = values[whole].reshape(-1, whole.cols)[place] if place else values[whole]
-            values[block] = np.asarray(
-                piece(entry)
-                if values[whole].dtype == object
-                else np.imag(entry)
-                if is_imaginary
-                else np.real(entry)
+    for part in parts:
+        if (value := values.get(part.whole)) is not None:
+            value = value[part.place] if part.place else value
+            values[part.block] = (
+                _packed(part.whole, value) if part.is_packed else _parts(value)[part.is_imaginary]
             )
     return values
+
+
+def _parts(value: Any) -> list[Array]:
+    """The real and the imaginary part, exact if `value` is."""
+    value = np.asarray(value)
+    if value.dtype != object:
+        return [value.real, value.imag]
+    split = np.frompyfunc(
+        lambda x: x.as_real_imag() if isinstance(x, sp.Expr) else (x.real, x.imag), 1, 2
+    )
+    return [np.asarray(part, object) for part in split(value)]
+
+
+def _packed(whole: sp.MatrixSymbol, value: Array) -> Array:
+    """The free real numbers of a matrix, row by row, as a column."""
+    i, j = np.indices(value.shape)
+    is_free = [j >= i, j > i] if structure.is_hermitian(whole) else [i >= 0, i >= 0]
+    is_free[1] = is_free[1] & structure.is_complex(whole)
+    return np.stack(_parts(value), axis=-1)[np.stack(is_free, axis=-1)][:, None]
 
 
 def _numbers(symbol: Any, value: Any, is_complex: bool, dps: int | None) -> Array:
     """`value` as an array, exact if it came so, that agrees with the symbol's declaration."""
     name, is_array = str(symbol), isinstance(symbol, sp.MatrixSymbol | sp.IndexedBase)
-    if np.asarray(value, dtype=object).size and isinstance(
-        np.asarray(value, dtype=object).flat[0], str
-    ):
+    entries = value if isinstance(value, np.ndarray) else np.asarray(value, dtype=object)
+    if entries.size and isinstance(entries.flat[0], str):
         raise InputError(f"{name} must be numeric, not text")
     number = as_array(value, name, allow_complex=True)
     is_real = (
@@ -92,7 +103,7 @@ def _numbers(symbol: Any, value: Any, is_complex: bool, dps: int | None) -> Arra
     def held(entry: Any) -> Any:
         if not isinstance(entry, sp.Expr) or entry.is_Rational:
             return entry
-        with mpmath.workdps(digits := max(_DIGITS, (dps or 0) + 50)):
+        with own_precision(digits := max(_DIGITS, (dps or 0) + 50)):
             return entry._to_mpmath(4 * digits)
 
     return np.asarray(np.frompyfunc(held, 1, 1)(np.asarray(value)), dtype=object)

@@ -6,6 +6,7 @@ from functools import reduce
 from typing import Any
 
 import sympy as sp
+from sympy.core.function import AppliedUndef
 from sympy.matrices.expressions.matexpr import MatrixElement
 from sympy.polys.matrices import DomainMatrix
 from sympy.polys.matrices.exceptions import DMNonInvertibleMatrixError
@@ -15,7 +16,8 @@ from postselect.symbolic.deadline import within
 from postselect.symbolic.errors import DerivationError
 from postselect.symbolic.matrices.normal import canonical
 from postselect.symbolic.matrices.simplify import simplify
-from postselect.symbolic.matrices.trees import children, holds, mapped, nodes, replaced
+from postselect.symbolic.matrices.structure import real_matrix
+from postselect.symbolic.matrices.trees import children, free, holds, mapped, nodes, replaced
 from postselect.symbolic.models.draws import INDEX
 from postselect.symbolic.models.floats import with_floats, without_floats
 from postselect.symbolic.models.parameters import named_symbols
@@ -24,13 +26,14 @@ MOST_SECONDS = 10
 """For one derivation. It is CPU time, so that a busy machine gives the same formulas."""
 
 _SUMMED = sp.Dummy("i", integer=True, nonnegative=True)
+_WAVES = (sp.exp, sp.sin, sp.cos)
 _WHOLE = (sp.Sum, sp.Trace, sp.Determinant, MatrixElement, sp.Indexed, sp.Piecewise, sp.Abs)
 
 
-def bounded(what: str, work: Callable[[], Any]) -> Any:
-    """The result of `work()`, or DerivationError after MOST_SECONDS; SymPy never gives up."""
+def bounded(what: str, work: Callable[[], Any], seconds: float | None = None) -> Any:
+    """The result of `work()`, or DerivationError when time is up; SymPy never gives up."""
     try:
-        return within(MOST_SECONDS, work)
+        return within(seconds or MOST_SECONDS, work)
     except TimeoutError:
         raise DerivationError(f"{what} is too large to write out") from None
 
@@ -58,11 +61,39 @@ class Hidden:
         return expr.xreplace({symbol: node for node, symbol in self.symbols.items()})
 
 
-def _is_irrational(node: Any) -> bool:
+def is_irrational(node: Any) -> bool:
     is_arithmetic = node.is_Add or node.is_Mul or (node.is_Pow and node.exp.is_Integer)
     return not (
         is_arithmetic or node.is_Rational or node.is_Symbol or node.is_Matrix or node is sp.I
     )
+
+
+def is_plain(entries: Sequence[sp.Expr], blocks: Sequence[Any], listed: bool = False) -> bool:
+    """Whether products of the slopes of these entries may be multiplied out and summed.
+
+    They may not if that would open a distance or another difference that is under a power, or mix
+    several waves. Entries are one formula in INDEX, unless there are several or they are `listed`.
+    """
+    params, listed = set(blocks), listed or len(entries) > 1
+    for entry in entries:
+        moving = [n for n in nodes(entry) if free(n) & params and (listed or INDEX in free(n))]
+        functions = [node for node in moving if isinstance(node, sp.Function)]
+        waves = {node.args[0] for node in functions if isinstance(node, _WAVES)}
+        if len(waves) > 1 or any(_buries_a_sum(node) for node in moving):
+            return False
+    return True
+
+
+def _buries_a_sum(node: sp.Basic) -> bool:
+    if isinstance(node, _WAVES):
+        return any(part.is_Pow and part.base.is_Add for part in nodes(node))
+    if node.is_Pow:
+        is_whole = node.exp.is_Integer and node.exp > 0
+        return node.base.is_Add and (holds(node, (sp.Indexed, MatrixElement)) or not is_whole)
+    is_known = isinstance(node, sp.Function | sp.Max | sp.Min) and not isinstance(
+        node, AppliedUndef
+    )
+    return is_known and holds(node, (sp.Add, sp.Piecewise))
 
 
 def tidy(expr: Any) -> Any:
@@ -125,21 +156,22 @@ def _factored(expr: sp.Expr) -> sp.Expr:
         return reduce(operator.add if node.is_Add else operator.mul, map(fraction, node.args))
 
     # Cancelling at every step keeps a long sum of fractions from swelling.
-    hidden = Hidden(lambda node: node.is_Atom or _is_irrational(node))
+    hidden = Hidden(lambda node: node.is_Atom or is_irrational(node))
     hidden.hide(expr)
     images = dict(zip(hidden.symbols, sp.sfield(list(hidden.symbols))[1], strict=True))
     ratio = fraction(expr)
     return split(ratio.numer.as_expr()) / split(ratio.denom.as_expr())
 
 
-def as_real(expr: Any) -> tuple[Any, dict[Any, Any]]:
-    """`expr` with real symbols for the undeclared scalars, and the way back."""
+def as_real(expr: Any, blocks: Sequence[Any] = ()) -> tuple[Any, dict[Any, Any]]:
+    """`expr` with real symbols for the undeclared scalars and `blocks`, and the way back."""
     sizes = named_symbols(*(node.shape for node in expr.atoms(sp.MatrixExpr)))
     twins = {
         symbol: sp.Dummy(symbol.name, real=True)
         for symbol in named_symbols(expr) - sizes
         if isinstance(symbol, sp.Symbol) and symbol.is_complex is None
     }
+    twins |= {b: real_matrix(b.name, *b.shape) for b in blocks if type(b) is sp.MatrixSymbol}
     return expr.xreplace(twins), {twin: symbol for symbol, twin in twins.items()}
 
 
@@ -180,7 +212,7 @@ def summed(entry: sp.Expr, count: sp.Expr) -> sp.Expr:
             lambda e: isinstance(e, sp.sin | sp.cos), lambda e: e.func(sp.expand(e.args[0]))
         )
     hidden = Hidden(
-        lambda node: _is_irrational(node) or (node.is_Pow and node.exp < 0 and node.base.is_Add)
+        lambda node: is_irrational(node) or (node.is_Pow and node.exp < 0 and node.base.is_Add)
     )
     weights: dict[sp.Expr, sp.Expr] = {}
     for term in sp.Add.make_args(sp.expand(hidden.hide(entry))):
@@ -255,7 +287,7 @@ def inverse(matrix: Any) -> Any:
             )
     if not isinstance(matrix, sp.MatrixBase):
         return simplify(sp.Inverse(matrix))
-    hidden, result = Hidden(_is_irrational), sp.zeros(matrix.rows)
+    hidden, result = Hidden(is_irrational), sp.zeros(matrix.rows)
     plain = hidden.hide(without_floats(matrix))
     for group in plain.connected_components():
         if len(group) > 3 and len(plain.extract(group, group).free_symbols) > 16:
@@ -269,6 +301,14 @@ def inverse(matrix: Any) -> Any:
             result[row, col] = part[i, j]
     result = tidy(hidden.reveal(sp.ImmutableMatrix(result)))
     return with_floats(result) if matrix.has(sp.Float) else result
+
+
+def inverse_by_entries(matrix: Any) -> Any:
+    """Cofactors over the determinant, with each entry of a small matrix left whole."""
+    hidden = Hidden(lambda node: not (node.is_Matrix or node.is_Mul or node.is_number))
+    plain = hidden.hide(matrix)
+    determinant = sp.factor_terms(plain.det(method="berkowitz"))
+    return hidden.reveal(plain.adjugate().applyfunc(lambda top: sp.factor_terms(top) / determinant))
 
 
 def is_zero(matrix: Any) -> bool:

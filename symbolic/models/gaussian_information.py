@@ -19,6 +19,7 @@ from postselect.symbolic.models.closed_forms import (
 )
 from postselect.symbolic.models.draws import INDEX, VALUE, Support, entry_of
 from postselect.symbolic.models.expectations import draws_of, expectation, mean_of
+from postselect.symbolic.models.gaussian_score import Truth, pairings
 from postselect.symbolic.models.information import (
     FixedHessian,
     Independent,
@@ -27,15 +28,15 @@ from postselect.symbolic.models.information import (
 )
 from postselect.symbolic.models.model import Model
 from postselect.symbolic.models.parameters import degree
+from postselect.symbolic.models.rank_one import RankOne, spike_of
 from postselect.symbolic.models.rewriting import in_scalars
 
 
 class _Gaussian(Information):
-    """A Gaussian assumed model, whose score is quadratic in the data.
+    """A Gaussian assumed model.
 
-    With c = 1/2 for real data and 1 for complex, e = x − E x, d = E x − μ, Gᵢ = C⁻¹(∂ᵢC)C⁻¹ and
-    aᵢ = C⁻¹∂ᵢμ + Gᵢd, the score is a constant plus 2c Re aᵢᴴe + c eᴴGᵢe. Where one formula
-    gives every entry and the covariances are diagonal, scalars in INDEX stand for the matrices.
+    Where one formula gives every entry and the covariances are diagonal, scalars in INDEX stand
+    for the matrices.
     """
 
     def __init__(self, assumed: Model, truth: Model | None) -> None:
@@ -155,41 +156,36 @@ class _Gaussian(Information):
         return self.table(lambda i, j: self._closed(blocks[i, j].xreplace(self.solution)))
 
     def spread(self) -> Any:
-        C, d = self.C.xreplace(self.solution), self.m - self.mu.xreplace(self.solution)
-        W, a = self._inverse(C), []
-        G: list[Any] = []
+        W, truth = self._inverse(self.C.xreplace(self.solution)), None
+        if self.truth is not None:
+            truth = Truth(self.m - self.mu.xreplace(self.solution), self.Sigma, self._cumulants())
+        sides = []
         for block in self.theta:
             slope = (derivative if block.is_Symbol else jacobian)(self.mu, block, complex=False)
-            a.append(self._chain(W, slope.xreplace(self.solution)))
-            G.append(None)
-            if self.C.has(block):
-                G[-1] = self._chain(W, derivative(self.C, block).xreplace(self.solution), W)
-            a[-1] += self._chain(G[-1], d) if self.truth and G[-1] is not None else 0 * a[-1]
+            rate = derivative(self.C, block).xreplace(self.solution) if self.C.has(block) else None
+            sides.append(pairings(W, slope.xreplace(self.solution), rate, truth, self._chain))
 
         def entry(i: int, j: int) -> Any:
             is_scalar = self.theta[i].is_Symbol and self.theta[j].is_Symbol
-            total = 2 * self.c * self._form(a[i], self.Sigma, a[j], is_scalar)
-            if G[i] is not None and G[j] is not None:
-                total += self.c * self._trace(G[i], self.Sigma, G[j], self.Sigma)
-            for skewed in self._beyond_gaussian(a[i], G[i], a[j], G[j], is_scalar):
-                total += skewed
-            return total
+            found = [
+                self.c * weight * self._trace(left, right)
+                if middle is None
+                else self.c * weight * self._form(left, middle, right, is_scalar)
+                for (weight, left, middle, _), (*_, right) in zip(sides[i], sides[j], strict=True)
+                if left is not None and right is not None
+            ]
+            return sum(found[1:], found[0])
 
         return self.table(entry)
 
-    def _beyond_gaussian(self, a: Any, G: Any, b: Any, H: Any, is_scalar: bool) -> list[Any]:
-        """What the third and fourth cumulants of independent true draws add to B."""
-        if self.draws is None or (G is None and H is None):
-            return []
-        third, fourth = self._cumulant(3), self._cumulant(4)
-        if not self.by_entry and (
-            self.model.variance is None or (third + sp.I * fourth).has(INDEX)
-        ):
+    def _cumulants(self) -> tuple[Any, ...]:
+        """The third and fourth of independent true draws, where B depends on them."""
+        if self.draws is None or not self.C.has(*self.theta):
+            return ()
+        found = self._cumulant(3), self._cumulant(4)
+        if not self.by_entry and (self.model.variance is None or sp.Tuple(*found).has(INDEX)):
             raise DerivationError("no moment rule covers this covariance with non-Gaussian data")
-        ones = sp.S.One if self.by_entry else sp.OneMatrix(self.rows, 1)
-        terms = [] if G is None or H is None else [self._trace(fourth * G, H) / 4]
-        terms += [] if H is None else [self._form(a, third * H / 2, ones, is_scalar)]
-        return terms + ([] if G is None else [self._form(ones, third * G / 2, b, is_scalar)])
+        return found
 
 
 @lru_cache(maxsize=128)
@@ -200,6 +196,8 @@ def information(assumed: Model, truth: Model | None) -> Information:
         derivation.copies = assumed.repeats
         return derivation
     assumed, truth = _recognised(assumed), truth and _recognised(truth)
+    if truth is None and (spike := spike_of(assumed)):
+        return RankOne(assumed, spike)
     vectors = [block for block in assumed.blocks if block.is_Matrix]
     if assumed.mean is not None:
         if vectors and (assumed.cov.has(*vectors) or assumed.mean.cols != 1):

@@ -10,16 +10,21 @@ from sympy.matrices.expressions.matexpr import MatrixElement
 
 from postselect.symbolic.errors import InputError
 from postselect.symbolic.matrices.structure import is_complex, is_hermitian, real_matrix
-from postselect.symbolic.matrices.trees import free, nodes
+from postselect.symbolic.matrices.trees import free, index, nodes, raw, tabulated
 
 
 class Part(NamedTuple):
-    """`block` is the real or imaginary part of `whole[place]`."""
+    """`block` is the real or imaginary part of `whole[place]`; or, if packed, all of `whole`."""
 
     block: Any
     whole: Any
     place: tuple[int, ...]
     is_imaginary: bool
+
+    @property
+    def is_packed(self) -> bool:
+        """Whether `block` is the column of the free entries of a matrix of symbolic size."""
+        return not self.place and self.whole.is_Matrix and self.whole.cols != 1
 
 
 def as_symbols(given: Any, name: str) -> tuple[Any, ...]:
@@ -51,7 +56,7 @@ def real_parts(whole: Any, by_entry: bool = False) -> tuple[Any, list[Part]]:
     if whole.is_Symbol or (whole.cols == 1 and not (by_entry or is_hermitian(whole))):
         return real((), True) if is_complex(whole) else whole, parts
     if not all(sp.S(size).is_Integer for size in whole.shape):
-        raise InputError(f"the parameter {whole} needs a numeric size; only columns may go without")
+        return _packed(whole)
     entries: dict[Any, Any] = {}
     for i, j in product(*map(range, whole.shape)):
         if is_hermitian(whole) and j < i:
@@ -59,6 +64,32 @@ def real_parts(whole: Any, by_entry: bool = False) -> tuple[Any, list[Part]]:
         else:
             entries[i, j] = real((i, j), is_complex(whole) and not (is_hermitian(whole) and i == j))
     return sp.ImmutableMatrix(*whole.shape, list(entries.values())), parts
+
+
+def _packed(whole: Any) -> tuple[Any, list[Part]]:
+    """The same entries in the same order as at a numeric size, in one column."""
+    (rows, cols), i, j = whole.shape, *map(index, whole.shape)
+    width = 1 + is_complex(whole)
+    size, place, sign = width * rows * cols, width * (i * cols + j), sp.S.One
+    if is_hermitian(whole):
+        low, gap, sign = sp.Min(i, j), abs(j - i), sp.sign(j - i)
+        size, place = rows * (rows + 1) / 2, low * (2 * rows + 1 - low) / 2 + gap
+        if width == 2:
+            size, place = rows**2, low * (2 * rows - low) + 2 * gap - sign**2
+    column = real_matrix(f"{whole.name}_entries", size)
+    entry = raw(MatrixElement, column, place, sp.S.Zero)
+    if width == 2:
+        entry += sp.I * sign * raw(MatrixElement, column, place + sign**2, sp.S.Zero)
+    return tabulated(entry, i, j), [Part(column, whole, (), False)]
+
+
+def entries_of(blocks: Sequence[Any]) -> list[Any]:
+    """The Symbols, and the entries of the columns, which must have numeric sizes."""
+    return [entry for b in blocks for entry in ([b] if b.is_Symbol else b.as_explicit())]
+
+
+def is_sized(block: Any) -> bool:
+    return bool(block.is_Symbol or sp.S(block.rows).is_Integer)
 
 
 def by_block(given: Any, blocks: Sequence[Any], name: str, depth: int = 0) -> tuple[Any, ...]:

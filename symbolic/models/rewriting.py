@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import sympy as sp
 
+from postselect.symbolic.matrices.trees import free, replaced
 from postselect.symbolic.models.draws import Draws, Support
 from postselect.symbolic.models.parameters import Part, real_parts
 
@@ -17,7 +18,36 @@ if TYPE_CHECKING:
 @lru_cache(maxsize=256)
 def in_scalars(model: "Model", sizes: tuple[tuple[sp.Symbol, sp.Integer], ...]) -> "Model":
     """The same model, with numbers for `sizes` and a Symbol for each entry of the parameters."""
-    return in_real_parts(model, dict(sizes), by_entry=True)
+    return in_real_parts(_unpacked(model), dict(sizes), by_entry=True)
+
+
+def _unpacked(model: "Model") -> "Model":
+    """With each matrix of symbolic size as its own block, ready to be given a size."""
+    wholes = {part.block: part.whole for part in model.parts if part.is_packed}
+    back = {form: whole for whole, form in model.forms if whole in wholes.values()}
+    if not back:
+        return model
+    return rewritten(model, lambda expr: replaced(expr, back), _unpacked).changed(
+        blocks=tuple(wholes.get(block, block) for block in model.blocks),
+        parts=tuple(part for part in model.parts if not part.is_packed),
+        forms=tuple(pair for pair in model.forms if pair[1] not in back),
+        start=tuple((wholes.get(block, block), value) for block, value in model.start),
+        bounds=tuple((wholes.get(block, block), value) for block, value in model.bounds),
+    )
+
+
+@lru_cache(maxsize=128)
+def as_stated(model: "Model") -> tuple[Any, Any, tuple[Any, ...]]:
+    """A Gaussian model's mean, covariance and parameters, with complex and matrix ones whole.
+
+    A parameter stays in its real parts if the formulas use its entries one by one.
+    """
+    both, wholes = sp.Tuple(model.mean, model.cov), {}
+    for whole, form in model.forms:
+        parts = free(form) & set(model.blocks)
+        if parts.isdisjoint(free(restored := replaced(both, {form: whole}))):
+            both, wholes = restored, wholes | dict.fromkeys(parts, whole)
+    return both[0], both[1], tuple(dict.fromkeys(wholes.get(b, b) for b in model.blocks))
 
 
 def in_real_parts(model: "Model", sizes: dict[Any, Any], by_entry: bool) -> "Model":
