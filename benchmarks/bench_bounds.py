@@ -81,7 +81,7 @@ def map_rows(count=8, side=100):
     distance = sp.sqrt((x - a) ** 2 + (y - b) ** 2)
     given = {"covariates": {a: anchors[:, 0], b: anchors[:, 1]}}
     models = {
-        f"Range bound on a {side} × {side} map, {count} anchors": ps.Model.gaussian(ranges, v, [x, y]),
+        f"Range bound, {side} × {side} map, {count} anchors": ps.Model.gaussian(ranges, v, [x, y]),
         "The same with the anchors as covariates": ps.Model.gaussian(distance, v, [x, y], **given),
         "The same with Laplace noise": ps.Model.iid(
             stats.Laplace("r", distance, sp.sqrt(v)), count, [x, y], **given
