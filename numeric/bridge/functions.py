@@ -9,9 +9,9 @@ import numpy as np
 import sympy as sp
 
 from postselect.numeric.arrays import MAX_DIGITS, as_array, whole_number, working_digits
+from postselect.numeric.bridge import export, matlab
 from postselect.numeric.bridge.declarations import check_values
 from postselect.numeric.bridge.digits import confirmed
-from postselect.numeric.bridge.export import standalone
 from postselect.numeric.bridge.running import Definitions, runner
 from postselect.numeric.bridge.signature import label
 from postselect.symbolic.errors import InputError
@@ -41,7 +41,16 @@ def lambdify(args: Any, expr: Any, dps: int | None = None, where: Where = None) 
 def numpy_source(args: Any, expr: Any, name: str = "evaluate", where: Where = None) -> str:
     """Source that needs only NumPy and SciPy, and defines `lambdify(args, expr)` as `name`."""
     function = lambdify(args, expr, where=where)
-    return standalone(function.program, name, function.many)
+    return export.standalone(function.program, name, function.many)
+
+
+def matlab_source(args: Any, expr: Any, name: str = "evaluate", where: Where = None) -> str:
+    """The text of `name`.m: a function for MATLAB or Octave that needs no toolbox.
+
+    Its arguments are those of `numpy_source`, without batches. Vectors come out as columns.
+    """
+    function = lambdify(args, expr, where=where)
+    return matlab.standalone(function.program, name, function.many)
 
 
 def _definitions(where: Mapping[Any, Any], args: tuple[Any, ...]) -> Definitions:

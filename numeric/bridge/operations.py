@@ -6,6 +6,7 @@ An operation means what the function of its name in `kernels`, `scalar_kernels` 
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any
 
 ATOM = 9
@@ -66,6 +67,7 @@ def written(
     names: Mapping[Operation, str],
     spell: Callable[[Operation, list[Source]], Source],
     literal: Callable[[Any], str],
+    needed: Callable[[Operation], tuple[Value, ...]] = attrgetter("args"),
 ) -> tuple[list[tuple[str | None, Source]], list[Source]]:
     """The assignments that `results` need, and the code for each result. A check has no target.
 
@@ -74,7 +76,7 @@ def written(
     uses = Counter([*results, *program.checks])
     for operation in reversed(program.operations):
         if operation in uses:
-            uses.update(operation.args)
+            uses.update(needed(operation))
     known = {argument: source(names[argument]) for argument in program.arguments}
 
     def code(value: Value) -> Source:
@@ -88,7 +90,7 @@ def written(
     for operation in program.operations:
         if operation not in uses or operation in known:
             continue
-        text = spell(operation, [code(arg) for arg in operation.args])
+        text = spell(operation, [code(arg) for arg in needed(operation)])
         is_name = text.isidentifier() or text.isdigit()
         if operation in program.checks:
             lines.append((None, text))

@@ -20,6 +20,19 @@ def _polygamma(order: Any, x: Any) -> Any:
     return (slope + (mp.euler + mp.digamma(-order)) * zeta) * mp.rgamma(-order)
 
 
+def _bessel_i(order: Any, x: Any) -> Any:
+    if mp.im(x) or not 10 * (abs(order) ** 2 + mp.mp.dps) < mp.re(x) < mp.inf:
+        return mp.besseli(abs(order) if mp.isint(order) else order, x)
+    # Hankel's series, which mpmath is slow to find.
+    term = total = mp.mpf(1)
+    for k in range(1, mp.mp.prec):
+        term *= ((2 * k - 1) ** 2 - 4 * order**2) / (8 * k * x)
+        total += term
+        if abs(term) < mp.eps:
+            break
+    return total * mp.exp(x) / mp.sqrt(2 * mp.pi * x)
+
+
 def _spherical_bessel(order: Any, x: Any) -> Any:
     if x == 0:
         return x**order
@@ -71,7 +84,7 @@ FUNCTIONS: dict[Any, tuple[str, Any]] = {
     sp.erfcinv: ("erfcinv", _erfcinv),
     sp.binomial: ("binom", mp.binomial),
     sp.polygamma: ("polygamma", _polygamma),
-    sp.besseli: ("iv", lambda n, x: mp.besseli(abs(n) if mp.isint(n) else n, x)),
+    sp.besseli: ("iv", _bessel_i),
     sp.besselj: ("jv", mp.besselj),
     sp.besselk: ("kv", mp.besselk),
     sp.bessely: ("yv", mp.bessely),
