@@ -51,6 +51,8 @@ _TEMPLATES = {
     "phase": ("exp(1i .* imag({0}))", ATOM),
     "add_up": ("sum({0}, 1)", ATOM),
     "diagonal_of_product": ("sum({0:5} .* {1:9}.', 2)", ATOM),
+    # Octave's own kind of identity matrix does not broadcast.
+    "identity": ("full(eye({0}))", ATOM),
     "vec": ("reshape({0}, [], 1)", ATOM),
     "length": ("numel({2})", ATOM),
     "size": ("as_size({0}, {1})", ATOM),
@@ -68,7 +70,6 @@ _RENAMED = {
     "solve": "checked_solve",
     "pseudo_inverse": "pinv",
     "indicator": "double",
-    "identity": "eye",
     "diagonal": "diag",
     "unvec": "reshape",
     "kronecker": "kron",
@@ -91,11 +92,11 @@ _WORD = r"[A-Za-z]\w*"
 
 @cache
 def _helpers() -> dict[str, str]:
-    """The source of each function in the .m files beside this one."""
+    """The source of each function in the .m files beside this one. Blank lines part them."""
     folder = resources.files(__package__)
     text = "\n".join((folder / f"{name}.m").read_text() for name in ("kernels", "special"))
-    found = re.finditer(r"^function (?:[^=\n]*= )?(\w+).*?^end$", text, re.MULTILINE | re.DOTALL)
-    return {match[1]: match[0] for match in found}
+    found = (re.match(r"function (?:[^=\n]*= )?(\w+)", part) for part in text.split("\n\n"))
+    return {match[1]: match.string.rstrip() for match in found if match}
 
 
 @cache
@@ -215,11 +216,14 @@ def standalone(program: Program, name: str, many: bool) -> str:
         for k, given in enumerate(python.parameters(program))
     ]
     names = variable_names(program, parameters, lambda label: _is_free(label) and label != name)
+    outputs = [f"out{k + 1}" for k in range(len(program.results))] if many else ["out"]
+    for result, output in zip(program.results, outputs, strict=True):
+        if isinstance(result, Operation) and isinstance(value := result.args[0], Operation):
+            names.setdefault(value, output)
     spell = _Printer(program).spell
     lines, results = written(program, program.results, names, spell, _literal, _needed)
-    outputs = [f"out{k + 1}" for k in range(len(results))] if many else ["out"]
     body = [f"{target} = {text};" if target else f"{text};" for target, text in lines]
-    body += [f"{output} = {result};" for output, result in zip(outputs, results, strict=True)]
+    body += [f"{out} = {code};" for out, code in zip(outputs, results, strict=True) if out != code]
     returned = f"[{', '.join(outputs)}]" if many else "out"
     pieces = [
         "\n".join(

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any
 
-ATOM = 9
+NEGATION, ATOM = 6, 9
 _LONGEST_INLINE = 70
 
 
@@ -83,7 +83,7 @@ def written(
         if isinstance(value, Operation):
             return known[value]
         text = literal(value)
-        return source(text, 0 if text.startswith("-") else ATOM)
+        return source(text, NEGATION if text.startswith("-") else ATOM)
 
     lines: list[tuple[str | None, Source]] = []
     count = 0

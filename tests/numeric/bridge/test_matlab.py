@@ -38,7 +38,9 @@ S = ps.special
 CASES = {
     "gaussian": ps.hessian(log(det(C)) - Trace(residual.T * C.I * residual) / sigma**2, [t, sigma]),
     "logistic": ps.gradient(Sum(log(1 + exp((H * t)[i, 0])), (i, 0, N - 1)), t),
-    "projector": Z.H * (sp.Identity(N) - steering * (steering.H * steering).I * steering.H) * x,
+    "projector": Z.H
+    * (sp.Identity(N) - steering * (sp.Adjoint(steering) * steering).I * sp.Adjoint(steering))
+    * x,
     "transposes": Z.T * Z.conjugate() - 2 * Z.H * H + t * row,
     "right_solve": x.T * C.I * sp.DiagMatrix(x),
     "determinants": [det(Z.T * Z), log(det(Z.H * Z)), det(-C.T * C + sp.Identity(N))],
