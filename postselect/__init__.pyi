@@ -45,3 +45,4 @@ from .symbolic.matrices.operators import khatri_rao as khatri_rao
 from .symbolic.matrices.operators import matrix_function as matrix_function
 from .symbolic.matrices.projectors import projector as projector
 from .symbolic.matrices.calculus import specified as specified
+from .numeric.bridge.functions import matlab_source as matlab_source
