@@ -1,4 +1,4 @@
-"""`postselect verify`: audit the paper, or check a user's own claims."""
+"""`postselect verify`: check a LaTeX manuscript or a user's own claims, or audit the paper."""
 
 from pathlib import Path
 
@@ -18,12 +18,46 @@ from postselect.symbolic.errors import InputError
     type=click.Path(dir_okay=False, path_type=Path),
     help="Also write the report as a Markdown page.",
 )
+@click.option(
+    "--declare",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="Declarations for a manuscript, as its %ps comments would give them.",
+)
 @json_option
-def command(file: Path | None, only: tuple[str, ...], markdown: Path | None, as_json: bool) -> None:
-    """Audit the paper's equations, or check the Claims in a Python FILE.
+def command(
+    file: Path | None,
+    only: tuple[str, ...],
+    markdown: Path | None,
+    declare: Path | None,
+    as_json: bool,
+) -> None:
+    """Check the equations of a LaTeX FILE, or the Claims in a Python FILE.
 
-    Exits with 1 when a verdict differs from the one that its entry expects.
+    With no FILE, audit Harel and Routtenberg's paper. Exits with 1 when an equation of a
+    manuscript is refuted, or a claim's verdict is not the one that it expects.
     """
+    if file is not None and file.suffix.lower() in (".tex", ".ltx", ".latex"):
+        if markdown:
+            raise InputError("--markdown is for Claims; for a manuscript, use --json")
+        _manuscript(file, declare, only, as_json)
+    elif declare:
+        raise InputError("--declare needs a manuscript whose name ends in .tex")
+    else:
+        _claims(file, only, markdown, as_json)
+
+
+def _manuscript(file: Path, declare: Path | None, only: tuple[str, ...], as_json: bool) -> None:
+    from postselect.manuscripts.paper import summary, verify_manuscript
+
+    findings = verify_manuscript(file, declare, only)
+    click.echo(
+        to_json(findings) if as_json else "\n".join([*map(str, findings), summary(findings)])
+    )
+    if any(finding.verdict == "refuted" for finding in findings):
+        raise SystemExit(1)
+
+
+def _claims(file: Path | None, only: tuple[str, ...], markdown: Path | None, as_json: bool) -> None:
     from postselect.checking.claims import claims_in, verify
     from postselect.checking.page import page
     from postselect.files.scripts import load

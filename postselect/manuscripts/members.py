@@ -1,0 +1,373 @@
+"""The SymPy object for a symbol that is declared, defined, random, or one of a family."""
+
+from collections.abc import Callable
+
+import sympy as sp
+
+from postselect.checking import nodes
+from postselect.checking.derivatives import worked_out
+from postselect.manuscripts.context import Context, Law
+from postselect.manuscripts.echo import echo, named, readable, unnamed
+from postselect.manuscripts.glyphs import Node, Row, Unread
+from postselect.manuscripts.layout import split, without_spacing
+from postselect.manuscripts.scope import SLOT, Definition, Kind, Name, label_of, stem_of
+from postselect.manuscripts.scripts import Scripts, mark_of, scripted
+from postselect.manuscripts.shapes import (
+    ONE,
+    Again,
+    Misfit,
+    adjoint,
+    described,
+    entry,
+    moderate,
+    scalar,
+    shape,
+    table,
+)
+from postselect.symbolic.matrices import structure
+from postselect.symbolic.matrices.operators import AppliedMatrix, MatrixExponential
+from postselect.symbolic.matrices.trees import free, is_matrix, rename, replaced
+
+_ASSUMPTIONS = {
+    "size": {"integer": True, "positive": True},
+    **{word: {word: True} for word in ("real", "positive", "nonnegative", "integer", "complex")},
+}
+_NOISE = ("n", "w", "v", "e", "z", "u", "N", "W", "E", r"\epsilon", r"\varepsilon", r"\eta", r"\xi")
+
+
+def words(value: sp.Expr) -> str:
+    """The declaration that a value would have."""
+    sizes = [echo(size) for size in shape(value)]
+    sizes = [] if not is_matrix(value) else sizes[:1] if sizes[1] == "1" else sizes
+    return f"{'complex' if structure.is_complex(value) else 'real'} {' x '.join(sizes)}".strip()
+
+
+def declared_scalar(ctx: Context, name: Name, kind: Kind) -> sp.Expr:
+    if kind.domain == "imaginary":
+        return sp.I
+    return sp.Symbol(ctx.scope.spelling(name), **_ASSUMPTIONS[kind.domain])
+
+
+def _matrix(text: str, kind: Kind, size: tuple[sp.Expr, sp.Expr]) -> sp.Expr:
+    is_complex = kind.domain == "complex"
+    if kind.structure == "positive definite":
+        return structure.positive_definite(text, size[0], complex=is_complex)
+    if kind.structure == "projector":
+        return structure.projector(text, size[0], complex=is_complex)
+    if kind.structure == "hermitian":
+        return (structure.hermitian if is_complex else structure.symmetric)(text, size[0])
+    return (structure.complex_matrix if is_complex else structure.real_matrix)(text, *size)
+
+
+def _is_tabled(ctx: Context, key: object, indices: list[sp.Expr]) -> bool:
+    running = [(k, index) for index in indices for k in sp.ordered(free(index) & set(ctx.spans))]
+    if running and key not in ctx.learnt.tables:
+        k, index = running[0]
+        low, high = (index.subs(k, end) for end in ctx.spans[k])
+        ctx.learnt.tables[key] = low, high
+        raise Again
+    return key in ctx.learnt.tables
+
+
+def _table_name(ctx: Context, family: Name) -> str:
+    return ctx.scope.spelling(family).replace(f"_{SLOT},{SLOT}", "").replace(f"_{SLOT}", "")
+
+
+def declared(ctx: Context, name: Name, family: Name, indices: list[sp.Expr], kind: Kind) -> sp.Expr:
+    """A member of a family is a symbol of its own, unless a sum runs over the family."""
+    is_tabled = bool(kind.indices) and _is_tabled(ctx, (family, id(kind)), indices)
+    if kind.law:
+        return _random(ctx, name, family, indices, kind, is_tabled)
+    text = ctx.scope.spelling(name)
+    if kind.structure == "unit vector":
+        origin = 1 if ctx.scope.origin is None else ctx.scope.origin
+        column = table(kind.shape or (), lambda i, _: sp.KroneckerDelta(i + origin, indices[0]))
+        return named(column, readable(text))
+    if not is_tabled:
+        value = _matrix(text, kind, kind.shape) if kind.shape else declared_scalar(ctx, name, kind)
+        return _structured(ctx, value, kind, text)
+    base = sp.IndexedBase(_table_name(ctx, family), **_ASSUMPTIONS[kind.domain])
+    if not kind.shape:
+        return base[tuple(indices)]
+    is_column = kind.shape[1] == 1
+    value = table(kind.shape, lambda i, j: base[(*indices, i, j)[: -1 if is_column else None]])
+    if kind.structure == "positive definite":
+        value = ctx.sizes.multiply([value, adjoint(value)])
+    elif kind.structure == "hermitian":
+        value = ctx.sizes.add([value, adjoint(value)])
+    elif kind.structure:
+        raise Unread(
+            f"a sum runs over the {kind.structure} matrices {name}, which is not supported"
+        )
+    return named(value, readable(text))
+
+
+def _structured(ctx: Context, value: sp.Expr, kind: Kind, text: str) -> sp.Expr:
+    if kind.structure == "diagonal":
+        column = _matrix(text, kind, (value.rows, ONE))
+        return named(sp.DiagMatrix(column), readable(text))
+    if kind.structure == "unitary":
+        gram = ctx.sizes.multiply([adjoint(value), value])
+        ctx.conditions.append(
+            sp.Eq(gram, sp.Identity(value.cols) if is_matrix(gram) else 1, evaluate=False)
+        )
+    return value
+
+
+def undeclared(
+    ctx: Context, name: Name, family: Name, indices: list[sp.Expr], like: Kind | None = None
+) -> sp.Expr:
+    """A real scalar, or one `like` the same letter with no label."""
+    domain = like.domain if like else "integer" if name in ctx.learnt.integers else "real"
+    domain = "size" if name in ctx.learnt.counts else domain
+    if indices and _is_tabled(ctx, family, indices):
+        base = sp.IndexedBase(_table_name(ctx, family), **_ASSUMPTIONS[domain])
+        value, key = base[tuple(indices)], base
+    else:
+        value = key = declared_scalar(ctx, name, Kind(domain))
+    if like is None and domain == "real":
+        ctx.undeclared[key] = name
+    return value
+
+
+def _random(
+    ctx: Context, name: Name, family: Name, indices: list[sp.Expr], kind: Kind, is_tabled: bool
+) -> sp.Expr:
+    if family in ctx.active[:-1] or len(ctx.active) > 50:
+        raise Unread(f"the law of {name} refers to itself")
+    ctx.active.append(family)
+    ctx.draws += 1
+    with ctx.bound(dict(zip(map(Name, kind.indices), indices, strict=False)), alone=True):
+        mean, cov = (ctx.value(row) for row in kind.law or ())
+    ctx.active.pop()
+    rows, cols = kind.shape or (shape(mean if is_matrix(mean) else cov)[0], shape(mean)[1])
+    fits = all(ctx.sizes.fit(n, rows) for n in shape(cov)) or not is_matrix(cov)
+    if is_matrix(mean) or mean != 0:
+        fits = (
+            fits
+            and ctx.sizes.fit(shape(mean)[0], rows)
+            and ctx.sizes.fit(shape(mean)[1], 1 if not kind.shape else shape(mean)[1])
+        )
+    if not fits:
+        raise Misfit(f"in the law of {name}, {described(mean)} and {described(cov)}")
+    if rows == 1 and name.is_bold:
+        raise Unread(f"the law of {name} gives no size", f"%ps {name}: {kind.domain} N")
+    mean, cov = unnamed(mean), unnamed(cov)
+    mean = sp.ZeroMatrix(rows, cols) if mean == 0 and rows != 1 else mean
+    if not is_tabled:
+        text = ctx.scope.spelling(name)
+        value = _matrix(text, kind, (rows, cols)) if rows != 1 else declared_scalar(ctx, name, kind)
+        if indices and not all(index.is_number for index in indices) and any(
+            other != value and str(other).split("_")[0] == text.split("_")[0] for other in ctx.laws
+        ):  # fmt: skip
+            ctx.doubt(f"the indices of {name} and its fellows were taken to differ")
+        ctx.laws[value] = Law(mean, cov, kind.domain == "complex")
+        return value
+    low, high = ctx.learnt.tables[family, id(kind)]
+    count, at = high - low + 1, indices[0]
+    if (
+        len(indices) > 1
+        or cols != 1
+        or free(cov) & free(at)
+        or not count.is_finite
+        or free(count) & set(ctx.spans)
+    ):
+        raise Unread(f"a sum over {name} needs one index, a fixed count and one covariance")
+    size = (count, ONE) if rows == 1 else (rows, count)
+    data = _matrix(_table_name(ctx, family), kind, size)
+    if at.is_Symbol and data not in ctx.laws:
+        means = table(
+            size,
+            lambda i, j: rename(
+                entry(mean, 0 if rows == 1 else i, 0), at, (i if rows == 1 else j) + low
+            ),
+        )
+        ctx.laws[data] = Law(
+            sp.ZeroMatrix(*size) if not free(mean) and mean.is_zero is not False else means,
+            cov,
+            kind.domain == "complex",
+        )
+    value = (
+        entry(data, at - low, 0)
+        if rows == 1
+        else table((rows, ONE), lambda i, _: entry(data, i, at - low))
+    )
+    return named(value, readable(ctx.scope.spelling(name)))
+
+
+def function(
+    ctx: Context, name: Name, indices: list[sp.Expr], kind: Kind, arguments: list[sp.Expr]
+) -> sp.Expr:
+    """An unspecified function. Where a sum runs over a family of them, the index is an argument."""
+    if kind.indices and _is_tabled(ctx, id(kind), indices):
+        name, arguments = Name(name.stem, SLOT), [*indices, *arguments]
+    text = ctx.scope.spelling(name)
+    if kind.shape and kind.structure in ("", "hermitian", "positive definite"):
+        return AppliedMatrix(_matrix(text, kind, kind.shape), sp.Tuple(*arguments), sp.Tuple())
+    if kind.shape:
+        raise Unread(f"the function {name} cannot be declared {kind.structure}")
+    if not any(map(is_matrix, arguments)):
+        return sp.Function(text, **_ASSUMPTIONS[kind.domain])(*arguments)
+    definite = Kind(structure="positive definite") if kind.domain == "positive" else kind
+    value = AppliedMatrix(_matrix(text, definite, (ONE, ONE)), sp.Tuple(*arguments), sp.Tuple())
+    return sp.Trace(value)
+
+
+def slope(at: Callable[[sp.Expr], sp.Expr], argument: sp.Expr, order: int) -> sp.Expr:
+    """f′ or f″ at an argument."""
+    t = (
+        argument
+        if scalar(argument, "the argument of a primed function").is_Symbol
+        else sp.Dummy(real=True)
+    )
+    value = unnamed(at(t))
+    for _ in range(order):
+        value = nodes.derivative(value, t)
+    return value if t is argument else at_values(value, {t: unnamed(argument)})
+
+
+def at_values(value: sp.Expr, values: dict[sp.Expr, sp.Expr]) -> sp.Expr:
+    """Derivatives are taken before their variables are given values."""
+    value = worked_out(value)
+    if value.has(sp.Derivative) and not value.has(sp.MatrixExpr):
+        return value.subs(values, simultaneous=True)
+    return replaced(value, values)
+
+
+def passed(ctx: Context, parameter: Node, value: sp.Expr) -> tuple[Name, sp.Expr]:
+    """A parameter's name, and what it stands for. The parameter σ² gives σ a root."""
+    name = Name(stem_of(parameter), label_of(parameter.script("_")))
+    value = sp.sqrt(value) if parameter.script("^") else value
+    is_itself = getattr(value, "name", None) == ctx.scope.spelling(name)
+    is_index = not is_matrix(value) and bool(value.is_integer)
+    return name, value if is_itself or is_index else named(value, echo(value), str(name))
+
+
+def is_data(ctx: Context, definition: Definition) -> bool:
+    """Whether it is a model such as x = Hθ + w, whose x stays put when θ is varied."""
+    *_, last = terms = split(without_spacing(definition.body), "+")
+    if len(terms) < 2 or not last or last[0].kind != "letter" or last[0].script("^"):
+        return False
+    names = [Name(stem_of(last[0]), sub) for sub in (label_of(last[0].script("_")), SLOT)]
+    has_law = any(ctx.scope.kinds.get(name, Kind()).law for name in names)
+    is_alone = all(node.kind == "fence" for node in last[1:]) and len(last) <= 2
+    is_noise = last[0].text in _NOISE and not any(name in ctx.scope.definitions for name in names)
+    own = {stem_of(parameter) for parameter in definition.parameters or ()}
+    return (
+        is_alone and (has_law or is_noise) and names[0].stem not in own and own <= {"t", "n", "k"}
+    )
+
+
+def defined(
+    ctx: Context,
+    key: Name,
+    definition: Definition,
+    kind: Kind | None,
+    given: dict[Name, sp.Expr],
+    text: str,
+) -> sp.Expr:
+    if len(ctx.active) > 50:
+        raise Unread("definitions rest on each other more than 50 deep")
+    is_model = is_data(ctx, definition)
+    ctx.active.append(key)
+    summed = set(ctx.summed)
+    try:
+        with ctx.bound(given, alone=is_model):
+            value = (
+                _entries(ctx, definition, kind)
+                if definition.form == "entries"
+                else ctx.value(definition.body)
+            )
+            for row in definition.conditions:
+                restrict(ctx, row)
+    except Unread as error:
+        if len(ctx.active) > 1 or type(error) is not Unread:
+            raise
+        raise Unread(
+            f"in {key}, as defined at {definition.where}: {error.reason}", *error.remedies
+        ) from None
+    finally:
+        ctx.active.pop()
+        ctx.summed = summed
+    ctx.doubts += map(Unread, definition.doubts)
+    value = formed(ctx, key, value, definition.form, kind)
+    if not ctx.active:
+        ctx.notes.append(
+            f"{readable(ctx.scope.spelling(key)).replace(SLOT, '·')} as at {definition.where}"
+        )
+    return named(value, text, "data" if is_model else "")
+
+
+def formed(ctx: Context, name: Name, value: sp.Expr, form: str, kind: Kind | None) -> sp.Expr:
+    """The symbol's value, from that of its square or its logarithm, in its declared shape."""
+    if kind and kind.shape and value is sp.S.Zero:
+        return sp.ZeroMatrix(*kind.shape)
+    if (
+        kind
+        and not kind.law
+        and not all(map(ctx.sizes.fit, kind.shape or (ONE, ONE), shape(value)))
+    ):
+        size = " × ".join(map(echo, kind.shape)) if kind.shape else "a scalar"
+        raise Misfit(f"{name} is declared {size}, but {described(value)}")
+    if form in ("square", "log"):
+        return (sp.sqrt if form == "square" else sp.exp)(scalar(value, f"the {form} of {name}"))
+    return value
+
+
+def _entries(ctx: Context, definition: Definition, kind: Kind | None) -> sp.Expr:
+    size = kind.shape if kind and kind.shape else (ONE, ONE)
+    letters = [sp.Dummy(letter, integer=True) for letter in definition.indices]
+    origin = 1 if ctx.scope.origin is None else ctx.scope.origin
+    spans = {k: (sp.S(origin), n + origin - 1) for k, n in zip(letters, size, strict=False)}
+    ctx.spans |= spans
+    with ctx.bound(dict(zip(map(Name, definition.indices), letters, strict=True))):
+        body = unnamed(scalar(ctx.value(definition.body), "an entry"))
+    ctx.spans = {k: span for k, span in ctx.spans.items() if k not in spans}
+    if ctx.scope.origin is None:
+        ctx.doubt("entries were counted from 1", "%ps indices from 0", "%ps indices from 1")
+    return table(
+        size, lambda *at: replaced(body, {k: i + origin for k, i in zip(letters, at, strict=False)})
+    )
+
+
+def restrict(ctx: Context, row: Row) -> None:
+    """Take on a condition, or failing that, doubt any refutation."""
+    try:
+        found = ctx.condition(row)
+    except Unread as error:
+        ctx.doubt(f"a condition was not read: {error.reason}", *error.remedies)
+    else:
+        ctx.conditions += [each for each in found if free(each).isdisjoint(ctx.spans)]
+
+
+def sizes_in(ctx: Context, sub: Row, key: int) -> list[sp.Expr] | None:
+    """The sizes in the subscript of I, 0 or 1; an unknown one if there is none."""
+    if not sub:
+        return [ctx.sizes.unknown(key)]
+    rows = split(without_spacing(sub), "×", ",")
+    letters = [node for row in rows for node in row if node.kind in ("letter", "word")]
+    if len(rows) > 2 or not all(
+        ctx.knows(Name(stem_of(n), label_of(n.script("_")))) for n in letters
+    ):
+        return None
+    plain = [
+        tuple(Node(n.kind, n.text, n.font - {"bold"}, n.accents, n.parts, n.scripts) for n in row)
+        for row in rows
+    ]
+    sizes = [unnamed(ctx.value(row)) for row in plain]
+    return sizes if all(not is_matrix(size) and size.is_integer for size in sizes) else None
+
+
+def exp(ctx: Context, value: sp.Expr) -> sp.Expr:
+    if is_matrix(value):
+        return MatrixExponential(ctx.sizes.square(value, "an exponential"))
+    return sp.exp(moderate(value) if unnamed(value).has(sp.log) else value)
+
+
+def exponential(ctx: Context, scripts: Scripts) -> sp.Expr:
+    (_, row), *others = scripts
+    if mark_of(ctx, row, on_matrix=False) or label_of(row) == "2":
+        if mark_of(ctx, row, on_matrix=False):
+            raise Unread("e is not declared", "%ps e: real N")
+        ctx.doubt("e was taken as the base of the logarithm", "%ps e: real")
+    return scripted(ctx, exp(ctx, ctx.value(row)), others)
