@@ -46,3 +46,4 @@ from .symbolic.matrices.operators import matrix_function as matrix_function
 from .symbolic.matrices.projectors import projector as projector
 from .symbolic.matrices.calculus import specified as specified
 from .numeric.bridge.functions import matlab_source as matlab_source
+from .manuscripts.formula import read_latex as read_latex
