@@ -122,9 +122,15 @@ def _is_inner(ctx: Context, word: str, rest: Rest) -> bool:
     if any(node.is_sign(",") for node in row):
         return False
     is_sum = any(node.is_sign("+", "-") for node in row[1:])
-    if word in ("E", "tr") and fence.text == "(" and is_sum and len(rest) > 1:
-        if rest[1].kind == "fence" and written(rest[1].parts[0]) == written(fence.parts[0]):
-            return True
+    if (
+        word in ("E", "tr")
+        and fence.text == "("
+        and is_sum
+        and len(rest) > 1
+        and rest[1].kind == "fence"
+        and written(rest[1].parts[0]) == written(fence.parts[0])
+    ):
+        return True
     power = label_of(fence.script("^"))
     if fence.script("_") or not power:
         return bool(fence.script("_")) and word not in ("vec", "diag", "re", "im", *_MOMENTS)

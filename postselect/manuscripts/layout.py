@@ -211,10 +211,14 @@ def _doubled(row: Row) -> Row:
     found: list[Node] = []
     for node in row:
         last = found[-1] if found else node.bare()
-        if found and node.is_sign("|", "left|", "right|") and last.is_sign(node.text):
-            if not last.scripts:
-                found[-1] = replace(node, text=node.text.replace("|", "‖"))
-                continue
+        if (
+            found
+            and node.is_sign("|", "left|", "right|")
+            and last.is_sign(node.text)
+            and not last.scripts
+        ):
+            found[-1] = replace(node, text=node.text.replace("|", "‖"))
+            continue
         found.append(node)
     return tuple(found)
 
@@ -230,12 +234,15 @@ def _paired(row: Row) -> Row:
             continue
         partner = found[opened[-1]].text if opened and opened[-1] < len(found) - 1 else ""
         is_after_operand = bool(found) and not found[-1].is_sign(*_BETWEEN)
-        if partner == node.text.replace("right", "left") and "left" not in node.text:
-            if is_after_operand or "right" in node.text:
-                start = opened.pop()
-                inside = tuple(found[start + 1 :])
-                found[start:] = [replace(node, kind="fence", text=node.text[-1], parts=(inside,))]
-                continue
+        if (
+            partner == node.text.replace("right", "left")
+            and "left" not in node.text
+            and (is_after_operand or "right" in node.text)
+        ):
+            start = opened.pop()
+            inside = tuple(found[start + 1 :])
+            found[start:] = [replace(node, kind="fence", text=node.text[-1], parts=(inside,))]
+            continue
         if not node.scripts and "right" not in node.text:
             opened.append(len(found))
         if len(opened) > MOST_DEPTH:

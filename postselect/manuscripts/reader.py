@@ -346,11 +346,14 @@ class Reader(Context):
         if node.kind == "sqrt":
             degree = self._divisor(self.value(node.parts[0])) if node.parts[0] else sp.Integer(2)
             return self.sizes.power(self.value(node.parts[1]), 1 / degree)
-        if node.kind == "accent" and node.text == "bar":
-            if is_complex(unnamed(value := self.value(node.parts[0]))):
-                if not self.convention(r"\bar"):
-                    self.doubt("a bar was taken as a conjugate", r"%ps \bar: conjugate")
-                return conjugated(value)
+        if (
+            node.kind == "accent"
+            and node.text == "bar"
+            and is_complex(unnamed(value := self.value(node.parts[0])))
+        ):
+            if not self.convention(r"\bar"):
+                self.doubt("a bar was taken as a conjugate", r"%ps \bar: conjugate")
+            return conjugated(value)
         if (
             node.kind == "accent"
             and len(word := self.prepared(node.parts[0])) == 1

@@ -105,9 +105,13 @@ def _marked(ctx: Context, base: sp.Expr, mark: str, node: Node) -> sp.Expr:
         return transposed(base)
     if not is_matrix(base):
         raise Unread(f"{node.text} on the scalar {echo(base)} is not known notation")
-    if mark == "†" and ctx.convention(r"^\dagger") is None and is_complex(value):
-        if not is_hermitian(value) or not ctx.scope.uses_bold:
-            raise Ambiguous(r"^\dagger", f"† on {echo(base)} may be a pseudoinverse or an adjoint")
+    if (
+        mark == "†"
+        and ctx.convention(r"^\dagger") is None
+        and is_complex(value)
+        and (not is_hermitian(value) or not ctx.scope.uses_bold)
+    ):
+        raise Ambiguous(r"^\dagger", f"† on {echo(base)} may be a pseudoinverse or an adjoint")
     if isinstance(value, sp.MatrixSymbol) and value.rows != value.cols:
         ctx.conditions.append(sp.Q.fullrank(value))
         ctx.notes.append(f"{echo(base)} of full rank")

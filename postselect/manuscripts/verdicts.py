@@ -103,10 +103,13 @@ class Judge:
             head, chain = guarded(lambda: self._head(chain))
         except Unread:
             return
-        if head and head.name not in self.scope.definitions:
-            if not any(stem_of(n) == head.name.stem for n in walk(chain.sides[1])):
-                definition = head.definition(chain.sides[1], self.where)
-                define(self.scope, head, replace(definition, is_early=True))
+        if (
+            head
+            and head.name not in self.scope.definitions
+            and not any(stem_of(n) == head.name.stem for n in walk(chain.sides[1]))
+        ):
+            definition = head.definition(chain.sides[1], self.where)
+            define(self.scope, head, replace(definition, is_early=True))
 
     def _head(self, chain: Chain) -> tuple[Head | None, Chain]:
         """The symbol that the chain defines, if any, and the chain with that symbol first."""
