@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from postselect.information import InformationBound, crb
+from postselect.bounds import crb
+from postselect.information import InformationBound
 from postselect.numeric.arrays import Array, as_array
 from postselect.numeric.models.arithmetic import floats
 from postselect.numeric.models.model import NumericModel

@@ -99,6 +99,10 @@ class Observations:
         return self._per_row(self._ends)
 
     @property
+    def mode(self) -> Array:
+        return self._bulk[0]
+
+    @property
     def width(self) -> Array:
         return self._bulk[1]
 

@@ -63,6 +63,13 @@ def _expectation(expr: Any, model: Model, conditions: Conditions) -> Any:
     raise DerivationError(f"no moment rule gives the expectation of {expr}")
 
 
+def strongest(conditions: Conditions) -> list[Any]:
+    """In order, without those that another implies: ν > 2 goes if ν > 4 is there."""
+    pairs = product(conditions, conditions)
+    implied = {a for a, b in pairs if a.gts == b.gts and (b.lts - a.lts).is_positive}
+    return list(sp.ordered(conditions - implied))
+
+
 def draws_of(model: Model) -> Draws | None:
     """The model as independent scalar observations that one formula describes, if it is that."""
     if model.variance is None or model.complex or model.data.cols != 1:

@@ -156,7 +156,10 @@ def _of_the_logarithm(term: sp.Expr, x: sp.Symbol) -> Law | None:
 
 
 def _on_an_interval(terms: dict[sp.Expr, sp.Expr], width: sp.Expr) -> Law | None:
-    shape = [terms.pop(sp.log(end), sp.S.Zero) + 1 for end in (VALUE, width - VALUE)]
+    shape = [terms.pop(sp.log(VALUE), sp.S.Zero) + 1, sp.S.One]
+    for log in [function for function in terms if isinstance(function, sp.log)]:
+        if (line := _line(log.args[0])) and sp.expand(line[0] * width + line[1]) == 0:
+            shape[1] += terms.pop(log)
     return None if terms else Law("beta prime", tuple(shape), width * Z / (1 + Z))
 
 

@@ -188,6 +188,7 @@ class Model:
                     raise InputError("give a variance that changes between draws as a matrix")
                 term = normal_term(entry_of(mean), variance)
                 fields = independent_fields(term, mean.rows, Support(), "x", (), None)
+                fields["draws"] = dataclasses.replace(fields["draws"], is_normalised=True)
                 return _build({**fields, "constants": tuple(constants)}, params, **options)
         elif covariates or index is not None:
             raise InputError("covariates and index need a scalar mean and variance")

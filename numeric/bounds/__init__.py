@@ -1,0 +1,1 @@
+"""Constrained, Bayesian and Barankin bounds, as numbers."""
