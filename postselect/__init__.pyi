@@ -25,8 +25,6 @@ from .symbolic.selection.interpretations import Candidate as Candidate
 from .symbolic.selection.interpretations import assumed_pdf as assumed_pdf
 from .numeric.bridge.functions import lambdify as lambdify
 from .numeric.bridge.functions import numpy_source as numpy_source
-from .information import crb as crb
-from .information import mcrb as mcrb
 from .checking.check import check as check
 from .checking.claims import Claim as Claim
 from .checking.claims import verify as verify
@@ -47,3 +45,6 @@ from .symbolic.matrices.projectors import projector as projector
 from .symbolic.matrices.calculus import specified as specified
 from .numeric.bridge.functions import matlab_source as matlab_source
 from .manuscripts.formula import read_latex as read_latex
+from .bounds import crb as crb
+from .bounds import mcrb as mcrb
+from .bounds import barankin as barankin
