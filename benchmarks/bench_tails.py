@@ -1,17 +1,17 @@
-"""The noncentral χ² log survival function, beside SciPy's and beside itself at a large nc."""
+"""The noncentral χ² and F log survival functions, beside SciPy's and at a large nc."""
 
 import numpy as np
-from scipy.stats import ncx2
+from scipy.stats import ncf, ncx2
 from timing import Row, best_time
 
-from postselect.numeric.tails.checked import ncx2_logsf
+from postselect.numeric.tails.checked import ncf_logsf, ncx2_logsf
 
 POINTS = 200_000
 
 
-def beside_scipy(work, beside, theirs, args, goal):
-    np.testing.assert_allclose(ncx2_logsf(*args), theirs(*args), rtol=1e-10, atol=1e-13)
-    ours = best_time(lambda: ncx2_logsf(*args))
+def beside_scipy(work, beside, theirs, args, goal, logsf=ncx2_logsf):
+    np.testing.assert_allclose(logsf(*args), theirs(*args), rtol=1e-10, atol=1e-13)
+    ours = best_time(lambda: logsf(*args))
     return Row(work, beside, ours, best_time(lambda: theirs(*args)), goal)
 
 
@@ -55,3 +55,14 @@ def rows():
             rng, rng.uniform(1, 20, POINTS), nc * rng.uniform(0.9, 1.1, POINTS)
         ),
     )
+    count = POINTS // 10
+    for work, args in {
+        "scalar x and dfs, nc in 0..60": (3.0, 4.0, 20.0, rng.uniform(0, 60, count)),
+        "all varying, nc to 30": rng.uniform(
+            [[1], [1], [5], [0]], [[12], [10], [50], [30]], (4, count)
+        ),
+        "scalar x and dfs, nc in 500..2000": (300.0, 4.0, 20.0, rng.uniform(500, 2000, count)),
+    }.items():
+        yield beside_scipy(
+            f"log F tail, {work}", "SciPy's ncf.logsf", ncf.logsf, args, 2, ncf_logsf
+        )

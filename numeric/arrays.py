@@ -20,7 +20,7 @@ GUARD_DIGITS = 15
 MAX_DIGITS = 2000
 
 _TIMES = "it holds dates or durations; divide by a unit, as in (t - t[0]) / np.timedelta64(1, 's')"
-_NOT_NUMBERS = {
+_NOT_NUMBERS: dict[Any, str] = {
     type(None): "it holds None",
     **dict.fromkeys((str, bytes), "it holds text"),
     **dict.fromkeys((np.datetime64, np.timedelta64, datetime.date, datetime.timedelta), _TIMES),

@@ -43,7 +43,10 @@ class Lines(ABC):
         return reduce(partial(self.call, name), values)
 
     def times(self, *factors: Value) -> Value:
-        return self.fold("multiply", [factor for factor in factors if factor != 1] or [1])
+        first, *rest = [factor for factor in factors if factor != 1] or [1]
+        if first == -1 and rest:
+            return self.call("negative", self.times(*rest))
+        return self.fold("multiply", [first, *rest])
 
     def value(self, expr: Any) -> Value:
         if expr.is_Rational or expr.is_Float:
@@ -79,6 +82,11 @@ class Lines(ABC):
                 return self.shifted(self.whole(rest), int(offset))
             return self.fold("add" if expr.is_Add else "multiply", map(self.whole, expr.args))
         return self.call("whole", expr, str(expr))
+
+    def take(self, array: Any, *indices: Any) -> Value:
+        where = [self.whole(k) for k in indices]
+        is_run = len(where) == 1 and isinstance(where[0], Operation) and where[0].name == "span"
+        return self.call("run_of" if is_run else "take", array, *where)
 
     def shifted(self, value: Value, offset: int) -> Value:
         return self.call("add" if offset > 0 else "subtract", value, abs(offset))

@@ -15,6 +15,8 @@ from postselect.symbolic.special import NormalLogInterval
 
 class LogCode(Lines):
     def _log(self, expr: Any) -> Value:
+        if expr == 1:
+            return 0
         constant, rest = expr.as_coeff_Add()
         near_one = constant == 1 and not is_complex(rest) and not _in_erf(expr)[1]
         if near_one and (rest.could_extract_minus_sign() or not is_wild(rest)):
@@ -38,6 +40,8 @@ class LogCode(Lines):
             sign = sign if sign == 1 else call("power", call("number", sign), power)
             return sign, self.times(power, size)
         if isinstance(expr, sp.exp):
+            if conjugate(expr.exp) == expr.exp:
+                return 1, self.value(expr.exp)
             return call("phase", expr.exp), call("real", expr.exp)
         if isinstance(expr, sp.Abs):
             return 1, self._polar(expr.args[0])[1]

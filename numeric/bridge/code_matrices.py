@@ -32,10 +32,10 @@ class MatrixCode(Lines):
         if not chain:
             return self.call("indicator", self.call("equal", self.whole(i), self.whole(j)))
         if shape(matrix)[1] == 1:
-            return self.call("take", self.call("flat", matrix), self.whole(i))
+            return self.take(self.call("flat", matrix), i)
         if i == j and len(chain) > 1 and len(set(shape(matrix))) == 1:
-            return self.call("take", self._diagonal(chain), self.whole(i))
-        return self.call("take", matrix, self.whole(i), self.whole(j))
+            return self.take(self._diagonal(chain), i)
+        return self.take(matrix, i, j)
 
     def _sizes(self, chain: Chain) -> tuple[int, ...]:
         """Stand-ins for the sizes along a chain: rectangular arguments are taken to be tall."""
@@ -113,6 +113,11 @@ class MatrixCode(Lines):
             return self._scaled(factors[0], self.value(joined(factors[1:])))
         if squared := self._squared_norm(factors):
             return squared
+        if len(factors) == 3 and isinstance(factors[1], sp.DiagMatrix):
+            left, middle, right = factors
+            is_wide = shape(left)[0] != 1 != shape(right)[1]
+            if is_wide and not _acts(left, middle.args[0]) and not _acts(right, middle.args[0]):
+                return self.call("weighted_dot", left, middle.args[0], right)
         left, right = self._halves(factors)
         if _acts(right, left) and not _acts(left, right):
             flipped = self._apply(transpose(right), self.call("transpose", left))

@@ -79,7 +79,7 @@ class Code(MatrixCode, LogCode):
         if expr.is_Pow:
             return self._power(*expr.args)
         if isinstance(expr, sp.Indexed):
-            return call("take", expr.base, *map(self.whole, expr.indices))
+            return self.take(expr.base, *expr.indices)
         if isinstance(expr, MatrixElement):
             return self._element(*expr.args)
         if isinstance(expr, sp.Trace):
@@ -145,8 +145,6 @@ class Code(MatrixCode, LogCode):
                 below.append(self._power(factor.base, -factor.exp))
             else:
                 above.append(self.value(_without_false_pole(factor, factors)))
-        if len(above) > 1 and above[0] == -1:
-            above[:2] = [self.call("negative", above[1])]
         return self.fold("divide", [self.times(*above), *below])
 
 

@@ -8,6 +8,7 @@ the result if the term matters.
 import random
 from collections.abc import Callable, Iterable
 from functools import partial
+from numbers import Rational
 from typing import Any
 
 import mpmath as mp
@@ -27,7 +28,7 @@ _LOSSLESS |= {"dirac", "gammasgn", "sign_bit"}
 _EXACT_AT_INTEGERS = {"gamma", "binom", "beta"}
 _SATURATING = {"erf", "erfc", "log_erfc", "tanh", "zeta", "lower_gamma", "log_lowergamma"}
 _SUMMING = {"dot", "diagonal_of_product", "add_up", "sum_over", "solve", "slogdet"}
-_SUMMING |= {"matrix_power", "matrix_exponential"}
+_SUMMING |= {"weighted_dot", "matrix_power", "matrix_exponential"}
 
 
 def _magnitudes(numbers: Iterable[Any]) -> list[int]:
@@ -113,6 +114,17 @@ class _Shaker:
         pairs = zip(self.sizes, before.sizes, strict=False)
         reach = max((abs(a) for a, b in pairs if abs(a - b) <= 1), default=0)
         return self.saturated or reach > mp.mp.prec // 4
+
+
+def longest(numbers: Iterable[Any]) -> int:
+    """The most bits that any of these exact numbers takes to write down."""
+
+    def bits(number: Any) -> int:
+        if isinstance(number, Rational):
+            return max(abs(int(number.numerator)), int(number.denominator)).bit_length()
+        return max(number.real.bc, number.imag.bc) if isinstance(number, _NUMBERS) else 0
+
+    return max(map(bits, numbers), default=0)
 
 
 def confirmed(

@@ -5,13 +5,14 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
+import mpmath
 import numpy as np
 import sympy as sp
 
 from postselect.numeric.arrays import MAX_DIGITS, as_array, whole_number, working_digits
 from postselect.numeric.bridge import export, matlab
 from postselect.numeric.bridge.declarations import check_values
-from postselect.numeric.bridge.digits import confirmed
+from postselect.numeric.bridge.digits import confirmed, longest
 from postselect.numeric.bridge.running import Definitions, runner
 from postselect.numeric.bridge.signature import label
 from postselect.symbolic.errors import InputError
@@ -152,10 +153,7 @@ class Function:
             results, bound = self._run(values)
             check_values(self._given, dict(zip(self.program.values, bound, strict=True)))
             if self.dps is not None:
-                names = self._runner.exact_names
-                results = confirmed(
-                    self.program, lambda names: self._run(values, names)[0], names, self.dps
-                )
+                results = self._confirmed(values, self.dps)
         for result in results:
             if (undefined := np.asarray(result != result)).any():
                 where = f" at index {np.argwhere(undefined)[0].tolist()}" if undefined.ndim else ""
@@ -165,6 +163,14 @@ class Function:
                     "out of range (they count from 0), or an overflow, which dps= avoids"
                 )
         return tuple(results) if self.many else results[0]
+
+    def _confirmed(self, values: tuple[Any, ...], dps: int) -> list[Any]:
+        # A long number, such as the fraction 1 + 10⁻²⁰⁰, must not round to a short one.
+        given = [x for value in values for x in np.asarray(value, dtype=object).flat]
+        literals = [x for op in self.program.operations if op.name == "divide" for x in op.args]
+        with mpmath.extraprec(max(longest(given + literals) - 64, 0)):
+            names = self._runner.exact_names
+            return confirmed(self.program, lambda names: self._run(values, names)[0], names, dps)
 
     def _run(
         self, values: tuple[Any, ...], names: dict[str, Any] | None = None

@@ -92,7 +92,9 @@ def real_only(value: Any) -> Any:
 
 def span(count: Any, axis: int, batch: tuple[int, ...]) -> Any:
     """The values of an index, along the axis that is `axis` places before the batch."""
-    least, most = np.min(count, initial=0), np.max(count, initial=0)
+    least = most = count
+    if isinstance(count, np.ndarray):
+        least, most = count.min(initial=0), count.max(initial=0)
     if least < 0:
         raise InputError(f"a sum must have zero or more terms, not {count}")
     if most > 10**8:
@@ -103,6 +105,8 @@ def span(count: Any, axis: int, batch: tuple[int, ...]) -> Any:
 def along(value: Any, k: Any, count: Any, filler: float) -> Any:
     """The terms of a sum or product over k, on the first axis."""
     value = np.where(k < count, value, filler) if np.ndim(count) else array(value)
+    if value.ndim == k.ndim and len(value) == len(k):
+        return value
     return np.broadcast_to(value, np.broadcast_shapes(value.shape, k.shape))
 
 
@@ -124,11 +128,20 @@ def add_up(vector: Any) -> Any:
 
 def table(value: Any, i: Any, j: Any) -> Any:
     value = array(value)
-    value = np.broadcast_to(value, np.broadcast_shapes(value.shape, i.shape, j.shape))
-    value = np.moveaxis(value, (0, 1), (-2, -1))
+    if value.ndim != i.ndim or value.shape[:2] != (len(i), len(j)):
+        value = np.broadcast_to(value, np.broadcast_shapes(value.shape, i.shape, j.shape))
+    value = value.transpose(*range(2, value.ndim), 0, 1)
     while value.ndim > 2 and len(value) == 1:
         value = value[0]
     return value
+
+
+def run_of(vector: Any, k: Any) -> Any:
+    """take(vector, k) for the whole index k of a sum, without a copy."""
+    if len(k) > vector.shape[-1] or k.ndim < vector.ndim:
+        return take(vector, k)
+    part = vector[..., : len(k)].transpose(-1, *range(vector.ndim - 1))
+    return part.reshape(k.shape[: k.ndim - vector.ndim + 1] + vector.shape[:-1])
 
 
 def take(value: Any, *where: Any) -> Any:
@@ -196,9 +209,21 @@ def dot(left: Any, right: Any) -> Any:
         return (right[..., 0] @ left.T)[..., None]
     if right.ndim == 2 and left.ndim > 2 and left.shape[-2] == 1:
         return (left[..., 0, :] @ right)[..., None, :]
+    if right.ndim == 2 and left.ndim > 2 and left.size and left.flags.c_contiguous:
+        return (left.reshape(-1, len(right)) @ right).reshape(*left.shape[:-1], right.shape[-1])
     if left.shape[-1] == 1:
         return left * right
     return left @ right
+
+
+def weighted_dot(left: Any, weights: Any, right: Any) -> Any:
+    """left diag(weights) right."""
+    (m, n), p = left.shape[-2:], right.shape[-1]
+    if left.ndim == right.ndim == 2 and weights.size > n * min(m, p):
+        # Only the weights vary, so the whole batch is one product with a table of pairs.
+        pairs = (left.T[:, :, None] * right[:, None, :]).reshape(n, m * p)
+        return (weights[..., 0] @ pairs).reshape(*weights.shape[:-2], m, p)
+    return dot(left * weights.mT, right) if m <= p else dot(left, weights * right)
 
 
 def diagonal_of_product(left: Any, right: Any) -> Any:

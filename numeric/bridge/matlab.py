@@ -40,6 +40,7 @@ _TEMPLATES = {
     "scale": ("{0:5} .* {1:7}", 5),
     "divide": ("{0:5} ./ {1:7}", 5),
     "dot": ("{0:5} * {1:7}", 5),
+    "weighted_dot": ("{0:5} * ({1:5} .* {2:7})", 5),
     "negative": ("-{0:7}", 6),
     "logical_not": ("~{0:7}", 6),
     "power": ("{0:8} .^ {1:8}", 7),
@@ -83,7 +84,7 @@ _UNCHANGED = {"number", "float", "flat", "only_entry", "result"}
 # These take one matrix at a time, so inside a sum they run in a loop.
 _BY_PAGE = {"dot", "transpose", "diagonal", "diagonal_of_product", "solve", "slogdet", "matrix"}
 _BY_PAGE |= {"blocks", "vec", "unvec", "kronecker", "khatri_rao", "pseudo_inverse"}
-_BY_PAGE |= {"matrix_exponential", "matrix_power"}
+_BY_PAGE |= {"weighted_dot", "matrix_exponential", "matrix_power"}
 _KEYWORDS = """break case catch classdef continue do else elseif end endfor endfunction endif
 endswitch endwhile for function global if otherwise parfor persistent return spmd switch try until
 while varargin varargout nargin nargout narginchk size prod Inf NaN"""
@@ -157,7 +158,7 @@ class _Printer:
         if name in _TEMPLATES:
             template, level = _TEMPLATES[name]
             return source(template.format(*args), level)
-        if name in ("take", "item", "entry"):
+        if name in ("take", "run_of", "item", "entry"):
             return self._entry(op, args)
         if name == "extent":
             return call("size", args[0], _plus_one(args[1]))
@@ -238,7 +239,9 @@ def standalone(program: Program, name: str, many: bool) -> str:
     ]
     for piece in pieces:
         code = re.sub(r"(?m)^\s*%.*", "", piece)
-        if piece is not pieces[0] and re.search(rf"\b{name}\(|@{name}\b", code):
+        # A helper's own variable hides the function of that name, and does no harm.
+        is_hidden = re.search(rf"^[^\n]*\b{name}\b|\b{name} = ", code)
+        if not is_hidden and re.search(rf"\b{name}\(|@{name}\b", code):
             raise refusal
         called = {word for pair in re.findall(r"(\w+)\(|@(\w+)", code) for word in pair}
         pieces += [

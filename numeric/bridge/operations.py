@@ -111,7 +111,7 @@ def variable_names(
     names = dict(zip(program.arguments, parameters, strict=True))
     for operation in program.operations:
         if operation.name.startswith("as_") and operation.args[0] in names:
-            names[operation] = names[operation.args[0]]  # type: ignore[index]
+            names[operation] = names[operation.args[0]]
         elif is_free(label := program.labels.get(operation, "")) and label not in names.values():
             names[operation] = label
     return names

@@ -19,6 +19,11 @@ def sign_bit(value: Any) -> Any:
     return np.copysign(1.0, value)
 
 
+def logaddexp(a: Any, b: Any) -> Any:
+    # NumPy's own uses no vector instructions, and takes three times as long.
+    return np.maximum(a, b) + np.log1p(np.exp(np.fmin(-abs(a - b), 0)))
+
+
 def dirac(value: Any) -> Any:
     return np.where(value == 0, np.nan, 0 * value)
 

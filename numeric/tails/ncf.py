@@ -118,7 +118,11 @@ def mixture_window(kind: str, x: Array, a: Array, b: Array, m: Array, centre: Ar
     j = np.round(centre) + stride * np.arange(-20, 23)[:, None]
     logs = -half_deviance(j, m, j - m, np.log(m)) - stirling_error(j) - np.log(2 * np.pi * j) / 2
     if kind in ("cdf", "sf"):
-        logs = logs + log_beta_tail(x, a, b, j, kind == "sf")
+        # With one x and one pair of dfs, neighbouring points share most of their beta tails.
+        needed, places = (
+            np.unique(j, return_inverse=True) if x.size * a.size * b.size == 1 else (j, ...)
+        )
+        logs = logs + log_beta_tail(x, a, b, needed, kind == "sf")[places]
     else:
         logs = logs + log_beta_step(x, a, b, j) - (np.log(a + j) if kind == "slope" else 0)
     peak = logs.max(axis=0)

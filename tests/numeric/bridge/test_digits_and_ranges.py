@@ -38,6 +38,12 @@ def test_cancellation_is_resolved(expr, point):
         assert abs(found / sp.lambdify(a, expr, "mpmath")(mpmath.mpf(point)) - 1) < 1e-30
 
 
+def test_a_long_fraction_is_not_rounded_to_a_short_one():
+    nearly_one = 1 + sp.Rational(1, 10**200)
+    for expr, point in [(1 + b * sp.log(a), nearly_one), (1 + b * (nearly_one - a), 1)]:
+        assert abs(ps.lambdify([a, b], expr, dps=20)(point, 1e200) - 2) < 1e-15
+
+
 def test_cancellation_inside_sums_and_solves():
     total = ps.lambdify([x], sp.Sum(x[i, 0], (i, 0, 3)), dps=20)([1e200, 1, -1e200, 2])
     size = ps.lambdify([C, a], 1 + sp.det(C + a * sp.Identity(2)) / a, dps=20)

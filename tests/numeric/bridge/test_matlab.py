@@ -42,6 +42,7 @@ CASES = {
     * (sp.Identity(N) - steering * (sp.Adjoint(steering) * steering).I * sp.Adjoint(steering))
     * x,
     "transposes": Z.T * Z.conjugate() - 2 * Z.H * H + t * row,
+    "weighted": Z.H * sp.DiagMatrix(x) * C,
     "right_solve": x.T * C.I * sp.DiagMatrix(x),
     "determinants": [det(Z.T * Z), log(det(Z.H * Z)), det(-C.T * C + sp.Identity(N))],
     "traces": [Trace(C * C), Trace(C.I), Trace(Z.T * C * H), (C * C)[1, 1], (C * H)[2, 1], t[2, 0]],
@@ -182,7 +183,7 @@ def test_source_reads_like_matlab():
 
 def test_source_has_none_of_octaves_own_syntax():
     for case in CASES.values():
-        source = ps.matlab_source(list(VALUES), case)
+        source = ps.matlab_source(list(VALUES), case, name="f")
         code = re.sub(r"(?m)^\s*%.*|@\([^)]*\)", "", source)
         assert not re.search(r'[#"!]|\*\*|[-+*/]=|\+\+|\bend(if|for|function)|[)\]]\(', code)
 

@@ -76,3 +76,12 @@ def test_named_intermediates():
     for bad, words in [({q: q + 1}, "itself"), ({p: 1}, "not among"), ({G: A}, "shape")]:
         with pytest.raises(ps.InputError, match=words):
             ps.lambdify([A, p], q, where=bad)
+
+
+@pytest.mark.parametrize("batch", [(), (1,), (5, 3)])
+def test_weights_that_alone_vary_over_the_batch(batch):
+    w = sp.MatrixSymbol("w", M, 1)
+    a, b, weights = rng.normal(size=(3, 5)), rng.normal(size=(2, 5)), rng.normal(size=(*batch, 5))
+    for f in routes([A, B, w], A * sp.DiagMatrix(w) * B.T):
+        expected = np.einsum("ik,...k,jk->...ij", a, weights, b)
+        np.testing.assert_allclose(f(a, b, weights).astype(float), expected)
