@@ -13,7 +13,14 @@ from postselect.symbolic.selection.interpretations import ESTIMATORS
 COLOURS = {"msl": "#0072B2", "msnl": "#009E73", "psml": "#D55E00"}
 MARKERS = {"msl": "o", "msnl": "s", "psml": "^"}
 BOUND_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
-BOUND_NAMES = {"crb": "CRB", "mcrb": "MCRB", "barankin": "Barankin", "van_trees": "Van Trees"}
+BOUND_NAMES = {
+    "crb": "CRB",
+    "mcrb": "MCRB",
+    "barankin": "Barankin",
+    "van_trees": "Van Trees",
+    "constrained_crb": "constrained CRB",
+    "constrained_mcrb": "constrained MCRB",
+}
 
 
 def draw_estimators(axes: Axes, exact: Any, simulated: Any, quantity: str) -> None:

@@ -170,7 +170,8 @@ def _labelled(bounds: Any) -> dict[str, Any]:
 
 
 def _label(bound: Any) -> str:
-    label = getattr(bound, "__name__" if callable(bound) else "name", "").lower().replace(" ", "_")
+    label = getattr(bound, "__name__" if callable(bound) else "name", "")
+    label = label.removesuffix(" bound").lower().replace(" ", "_")
     return label if label.isidentifier() else ""
 
 

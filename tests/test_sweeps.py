@@ -5,6 +5,7 @@ from io import BytesIO
 import numpy as np
 import pytest
 import sympy as sp
+from sympy.stats import Normal
 
 import postselect as ps
 from postselect.symbolic.errors import InputError, LimitError
@@ -104,6 +105,19 @@ def test_least_squares_meets_the_bound_of_a_line(of, gradient):
     assert found.figure.axes[0].get_ylabel() == (
         "trace of the MSE" if of is None else f"MSE of {of}"
     )
+
+
+def test_any_bound_can_be_swept():
+    bounds = {
+        "barankin": ps.barankin,
+        "known_a": ps.crb(LINE, constraints=[a - 1]),
+        "prior": ps.crb(LINE, prior={b: Normal("b", 2, 0.5)}),
+    }
+    (row,) = ps.sweep(line, [3], of=b, bounds=bounds).rows
+    J = H.T @ H / 3
+    assert row["bound_barankin"] == pytest.approx(np.linalg.inv(J)[1, 1])
+    assert row["bound_known_a"] == pytest.approx(1 / J[1, 1])
+    assert row["bound_prior"] == pytest.approx(np.linalg.inv(J + np.diag([0, 4]))[1, 1])
 
 
 def test_trials_beside_a_misspecified_bound_come_from_its_truth():
