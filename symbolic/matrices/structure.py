@@ -165,9 +165,3 @@ def _is_complex(expr: Any) -> bool:
     if isinstance(expr, sp.Abs | sp.re | sp.im | sp.arg):
         return False
     return expr is sp.I or any(map(_is_complex, expr.args))
-
-
-def projector(name: str, n: Any, rank: Any = None, annihilates: Any = None) -> Any:
-    """A real projector, for a matrix symbol `annihilates`."""
-    ranks, killed = [rank] * (rank is not None), [annihilates] * 2 * (annihilates is not None)
-    return declare(Projector, name, n, n, sp.Tuple(*ranks), sp.Tuple(*killed))
