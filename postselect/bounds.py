@@ -91,6 +91,10 @@ class EstimableBound(InformationBound):
     """A CRB or MCRB. If the information is singular, it bounds the functions that are estimable."""
 
     @property
+    def name(self) -> str:
+        return "MCRB" if self.truth else "CRB"
+
+    @property
     def _singular(self) -> "ConstrainedBound":
         return ConstrainedBound(self.model, self.truth, self.functions)
 
@@ -121,7 +125,7 @@ class _OtherBound(InformationBound):
     """What the bounds beyond the plain ones share."""
 
     @property
-    def _name(self) -> str:
+    def name(self) -> str:
         raise NotImplementedError
 
     @property
@@ -169,12 +173,12 @@ class _OtherBound(InformationBound):
         """The closed form, ready to print."""
         subject = self.model.blocks if self.functions is None else self.functions
         subject = subject if isinstance(subject, tuple | sp.MatrixBase) else [subject]
-        title = f"{self._name} on {', '.join(map(str, subject))}"
+        title = f"{self.name} on {', '.join(map(str, subject))}"
         if isinstance(form := _closed_form(self, False), DerivationError):
             return Formulas(f"{title} ({form})", {})
         title += f", if {' and '.join(map(str, form.conditions))}" * bool(form.conditions)
         where = dict(reversed(form.bound.where.items()))
-        return Formulas(title, {self._name: as_square(form.bound.expr)}, where)
+        return Formulas(title, {self.name: as_square(form.bound.expr)}, where)
 
 
 @lru_cache(maxsize=256)
@@ -195,7 +199,7 @@ class ConstrainedBound(_OtherBound):
     constraints: Constraints = ()
 
     @property
-    def _name(self) -> str:
+    def name(self) -> str:
         return "constrained " + ("MCRB" if self.truth else "CRB")
 
     @property
@@ -221,7 +225,7 @@ class BayesianBound(_OtherBound):
     priors: tuple[Prior, ...] = ()
 
     @property
-    def _name(self) -> str:
+    def name(self) -> str:
         is_whole = sum(len(prior.blocks) for prior in self.priors) == len(self.model.blocks)
         return "Van Trees bound" if is_whole else "hybrid bound"
 
@@ -247,7 +251,7 @@ class BarankinBound(_OtherBound):
     offsets: tuple[Offset, ...] | None = None
 
     @property
-    def _name(self) -> str:
+    def name(self) -> str:
         return "Barankin bound"
 
     @property

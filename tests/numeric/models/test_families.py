@@ -143,3 +143,18 @@ def test_formulas_from_the_log_normaliser_agree_with_quadrature(model):
     found = bound.evaluate(values)
     assert "closed" not in found.method
     assert np.array(bound.matrix.subs(values), float) == pytest.approx(found.matrix, abs=1e-11)
+
+
+def test_a_sampled_bound_that_does_not_exist():
+    def bound(nu):
+        def sampler(_, count, rng):
+            return ss.multivariate_t(shape=np.eye(2), df=nu).rvs(count, random_state=rng)
+
+        log_pdf = -(nu + 2) * sp.log(1 + (x**2 + z**2) / nu) / 2
+        return ps.mcrb(Model.gaussian([0, 0], v, v), Model(log_pdf, [x, z], [], sampler=sampler))
+
+    with pytest.raises(ps.DerivationError, match="does not exist"):
+        bound(3).at()
+    found = bound(9).evaluate()  # |x|²/2 is F(2, 9).
+    assert found.matrix.item() == pytest.approx(ss.f(2, 9).var(), rel=3 * found.accuracy)
+    assert found.accuracy < 0.05
