@@ -88,7 +88,8 @@ def bound_in(path: str | Path, name: str) -> "InformationBound":
 
 def _bounds(names: dict[str, Any], path: str | Path) -> dict[str, "InformationBound"]:
     """The file's bounds, and under a model's name the bound of each model that is in none."""
-    from postselect.information import InformationBound, crb, mcrb
+    from postselect.bounds import crb, mcrb
+    from postselect.information import InformationBound
     from postselect.symbolic.models.model import Model
 
     bounds = {name: value for name, value in names.items() if isinstance(value, InformationBound)}

@@ -176,7 +176,7 @@ def _roots(gap: Any) -> list[Any]:
 
 def _limit(pieces: Pieces, x: Any, root: Any, stride: Any) -> Any:
     """The limit of the Piecewise as x tends to the root, from each side on which it is defined."""
-    found = set()
+    found = []
     for step in [_STEP] if x.is_nonnegative and root == 0 else [stride, -stride]:
         try:
             near = [(value, _near(where, x, root + step)) for value, where in pieces]
@@ -186,10 +186,11 @@ def _limit(pieces: Pieces, x: Any, root: Any, stride: Any) -> Any:
                 ends = [
                     (_end(_moved(values[k], x, root + step)), where) for k, where in _pieces(side)
                 ]
-                found.add(sp.Piecewise(*ends))
+                found.append(sp.Piecewise(*ends))
         except (NotImplementedError, PoleError, ValueError, TypeError, TimeoutError):
             return sp.nan
-    return found.pop() if len(found) == 1 else sp.nan
+    agree = found and (found[0] == found[-1] or sp.simplify(found[0] - found[-1]) == 0)
+    return found[0] if agree else sp.nan
 
 
 def _moved(expr: Any, x: Any, place: Any) -> Any:

@@ -21,6 +21,7 @@ SINC = Piecewise((sin(x) / x, Ne(x, 0)), (1, True))
         (Piecewise((sin(x) / x, abs(x) > 0), (1, True)), 0, 0, -1 / 3),
         (Piecewise((sp.log(x) / (x - 1), Ne(x, 1)), (1, True)), 1, -1 / 2, 2 / 3),
         (Piecewise((3, Eq(sin(x), 0)), (sin(3 * x) / sin(x), True)), 0, 0, -8),
+        (Piecewise((x**2 / (1 - sp.cos(x)), 1 - sp.cos(x) > 0), (2, True)), 0, 0, 1 / 3),
         (Piecewise((x**2, x >= 0), (0, True)), 0, 0, 2),
     ],
 )
@@ -33,6 +34,12 @@ def test_a_product_that_vanishes_through_either_factor():
     f = ps.lambdify([x, a], ps.hessian(x**2 * SINC.subs(x, a * x), [x, a]))
     assert_allclose(f(3, 0), [[2, 0], [0, -27]])
     assert_allclose(f(0, 3), [[2, 0], [0, 0]])
+
+
+def test_the_centre_of_a_radial_function():
+    square = x**2 + a**2
+    blob = Piecewise(((1 - sp.exp(-square)) / square, square > 0), (1, True))
+    assert_allclose(ps.lambdify([x, a], ps.hessian(blob, [x, a]))(0, 0), -np.eye(2))
 
 
 def test_entries_of_a_vector():
