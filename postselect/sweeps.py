@@ -100,8 +100,8 @@ def sweep(
             indices into φ or rows of weights on it. By default, everything.
         given: A problem's candidate. The errors are then of its θ, where it is selected.
         columns: The only columns to compute, by name or by a pattern such as "bound_*".
-        bounds: A model's bounds: a list such as `[ps.crb, ps.barankin]`, or a dict from labels to
-            such functions or to bounds. By default, the CRB.
+        bounds: A model's bounds, or functions of it such as `ps.barankin`, in a list or in a dict
+            by label. By default, the CRB.
         trials: How often to simulate each point, from a seed of its own.
     """
     if isinstance(values, str) or not np.iterable(values) or not (values := list(values)):

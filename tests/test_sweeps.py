@@ -108,16 +108,13 @@ def test_least_squares_meets_the_bound_of_a_line(of, gradient):
 
 
 def test_any_bound_can_be_swept():
-    bounds = {
-        "barankin": ps.barankin,
-        "known_a": ps.crb(LINE, constraints=[a - 1]),
-        "prior": ps.crb(LINE, prior={b: Normal("b", 2, 0.5)}),
-    }
+    priors = {b: Normal("b", 2, 0.5)}
+    bounds = [ps.barankin, ps.crb(LINE, constraints=[a - 1]), ps.crb(LINE, prior=priors)]
     (row,) = ps.sweep(line, [3], of=b, bounds=bounds).rows
     J = H.T @ H / 3
     assert row["bound_barankin"] == pytest.approx(np.linalg.inv(J)[1, 1])
-    assert row["bound_known_a"] == pytest.approx(1 / J[1, 1])
-    assert row["bound_prior"] == pytest.approx(np.linalg.inv(J + np.diag([0, 4]))[1, 1])
+    assert row["bound_constrained_crb"] == pytest.approx(1 / J[1, 1])
+    assert row["bound_hybrid"] == pytest.approx(np.linalg.inv(J + np.diag([0, 4]))[1, 1])
 
 
 def test_trials_beside_a_misspecified_bound_come_from_its_truth():
