@@ -11,6 +11,7 @@ from postselect.symbolic.matrices.normal import canonical, conjugate
 from postselect.symbolic.matrices.operators import AppliedMatrix, KhatriRao, PseudoInverse
 from postselect.symbolic.matrices.trees import Explicit, applied, free, index, is_matrix, nodes, raw
 
+_CONSTANT = (sp.Identity, sp.ZeroMatrix, sp.OneMatrix)
 LOOSE = (sp.Add, sp.Mul, sp.HadamardProduct, sp.KroneckerProduct, KhatriRao)
 
 
@@ -156,14 +157,34 @@ class Layout:
     def _print_HadamardProduct(self, expr: Any) -> str:
         return self.forms["hadamard"].join(map(self._factor, expr.args))
 
+    def _sized(self, expr: Any) -> str:
+        """A factor, with its size if it is an I, 0 or 1 that no neighbour gives a size to."""
+        if not isinstance(expr, _CONSTANT):
+            return self._factor(expr)
+        if isinstance(expr, sp.Identity):
+            return self._form("sized", self._print(expr), expr.rows)
+        size = self._form("by", *expr.shape) if expr.cols != 1 else expr.rows
+        return self._form("sized", self._print(type(expr)(expr.rows, 1)), size)
+
+    def _blocks(self, matrix: Any) -> list[list[str]]:
+        """The cells of an explicit or a block matrix."""
+        alone = all(isinstance(cell, _CONSTANT) for cell in matrix)
+        return [
+            [
+                self._sized(cell) if alone or isinstance(cell, sp.Identity) else self._cell(cell)
+                for cell in row
+            ]
+            for row in matrix.tolist()
+        ]
+
     def _print_KroneckerProduct(self, expr: Any) -> str:
-        return self.forms["kronecker"].join(map(self._factor, expr.args))
+        return self.forms["kronecker"].join(map(self._sized, expr.args))
 
     def _print_KhatriRao(self, expr: Any) -> str:
-        return self.forms["khatri-rao"].join(map(self._factor, expr.args))
+        return self.forms["khatri-rao"].join(map(self._sized, expr.args))
 
     def _print_Vec(self, expr: Any) -> str:
-        return self._form("vec", *expr.args)
+        return self._form("vec", self._sized(A) if isinstance(A := expr.args[0], _CONSTANT) else A)
 
     def _print_Unvec(self, expr: Any) -> str:
         return self._form("unvec", *expr.shape, expr.args[0])

@@ -39,6 +39,8 @@ class Latex(Layout, LatexPrinter):
         "partial": r"\partial %s",
         "fraction": r"\frac{%s}{%s}",
         "long fraction": r"\frac{%s}{%s}",
+        "sized": "%s_{%s}",
+        "by": r"%s \times %s",
         "entry": "{%s}_{%s}",
         "table": r"\left[%s\right]_{%s}",
     }
@@ -80,7 +82,7 @@ class Latex(Layout, LatexPrinter):
     def _print_MatrixBase(self, expr: Any) -> str:
         if expr.shape == (1, 1):
             return self._term(expr[0])
-        rows = r" \\[3pt] ".join(" & ".join(map(self._cell, row)) for row in expr.tolist())
+        rows = r" \\[3pt] ".join(map(" & ".join, self._blocks(expr)))
         return rf"\left[\begin{{array}}{{{'c' * max(expr.cols, 1)}}}{rows}\end{{array}}\right]"
 
     def _print_BlockMatrix(self, expr: Any) -> str:
@@ -127,6 +129,8 @@ class Text(Layout, StrPrinter):
         "partial": "∂%s",
         "fraction": "%s/%s",
         "long fraction": "%s/(%s)",
+        "sized": "%s_{%s}",
+        "by": "%s×%s",
         "entry": "%s[%s]",
         "table": "[%s for %s]",
     }
@@ -136,7 +140,7 @@ class Text(Layout, StrPrinter):
         if isinstance(expr, sp.MatrixBase):
             if expr.shape == (1, 1):
                 return self._term(expr[0])
-            return "[" + "; ".join(", ".join(map(self._cell, row)) for row in expr.tolist()) + "]"
+            return "[" + "; ".join(map(", ".join, self._blocks(expr))) + "]"
         return StrPrinter._print(self, expr, **settings)
 
     def _print_Symbol(self, expr: Any) -> str:

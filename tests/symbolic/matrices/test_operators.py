@@ -33,7 +33,7 @@ RNG = np.random.default_rng(3)
         (ps.hessian, sp.log(Determinant(X)), X, "-(X⁻¹ ⊗ X⁻ᵀ) K[N, N]"),
         (ps.hessian, (y - W * ps.vec(H)).T * (y - W * ps.vec(H)), H, "2 Wᵀ W"),
         (ps.jacobian, X * H * A, H, "Aᵀ ⊗ X"),
-        (ps.jacobian, H * theta, [H, theta], "[θᵀ ⊗ I, H]"),
+        (ps.jacobian, H * theta, [H, theta], "[θᵀ ⊗ I_{N}, H]"),
         (ps.gradient, Trace(PERP * R), Z, "-(I - Z (Zᴴ Z)⁻¹ Zᴴ) R Z (Zᴴ Z)⁻¹"),
         (ps.gradient, Trace(Z * ps.pinv(Z) * R), Z, "(I - Z Z†) R (Zᴴ)†"),
         (ps.gradient, sp.log(Determinant(C(t))), t, "tr((∂C(t)/∂t) C(t)⁻¹)"),
