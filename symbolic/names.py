@@ -84,6 +84,8 @@ def _is_mathematics(name: str) -> bool:
         return False
     if re.fullmatch(r"[A-Za-z][A-Za-z0-9]*([_^]{1,2}[A-Za-z0-9]+)*", name):
         return True
+    if len(re.findall(r"\\left\b", name)) != len(re.findall(r"\\right\b", name)):
+        return False
     if not re.search(r"[\\{^']", name) or not re.fullmatch(r"[ -~]+", name):
         return False
     flat = re.sub(r"\\([A-Za-z]+ *|[{}|,;! ])", "x", name)

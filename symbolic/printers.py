@@ -9,10 +9,19 @@ from sympy.printing.precedence import PRECEDENCE
 from sympy.printing.str import StrPrinter
 
 from postselect.symbolic.layout import Layout, is_derivative
+from postselect.symbolic.matrices.trees import nodes
 from postselect.symbolic.names import GREEK, name_in_latex
 
 _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 _WORD = re.compile(r"\\[A-Za-z]+|[A-Za-z]+")
+
+
+def _as_base(name: str) -> str:
+    """TeX drops the braces around an accented letter, and would then see two scripts on it."""
+    return (
+        "{}" * bool(re.match(r"\\(wide)?(hat|tilde|bar|d?dot|vec|check|breve)\b.*[_^]", name))
+        + name
+    )
 
 
 class Latex(Layout, LatexPrinter):
@@ -45,17 +54,42 @@ class Latex(Layout, LatexPrinter):
         "table": r"\left[%s\right]_{%s}",
     }
 
+    def __init__(self, whole: Any) -> None:
+        """`whole` is the formula. Where it has its own i or e, the constants are set upright."""
+        self._letters = {str(node) for node in nodes(whole) if isinstance(node, sp.Symbol)}
+        super().__init__({"imaginary_unit": "ri" if "i" in self._letters else "i"})
+
+    def _print(self, expr: Any, **settings: Any) -> str:
+        # The constant e would print itself.
+        clashes = expr is sp.E and "e" in self._letters
+        return r"\mathrm{e}" if clashes else str(LatexPrinter._print(self, expr, **settings))
+
+    def _print_IndexedBase(self, expr: Any) -> str:
+        return _as_base(self._print(expr.label))
+
+    def _form(self, name: str, *parts: Any) -> str:
+        if self.forms[name].startswith("{%s}") and isinstance(parts[0], str):
+            parts = (_as_base(parts[0]), *parts[1:])
+        return super()._form(name, *parts)
+
+    def parenthesize_super(self, s: str) -> str:
+        return self._form("group", s) if re.search("'.*_", s) else super().parenthesize_super(s)
+
     def _raised(self, base: str, exponent: Any) -> str:
-        return f"{{{base}}}^{{{self._print(exponent)}}}"
+        return f"{{{_as_base(base)}}}^{{{self._print(exponent)}}}"
 
     def _print_Symbol(self, expr: Any, style: str = "plain") -> str:
-        return name_in_latex(expr.name)
+        # A word must not look like a product of its letters.
+        name = name_in_latex(expr.name)
+        return name if "{" in expr.name else re.sub("^[A-Za-z]{2,}", r"\\mathrm{\g<0>}", name)
 
     def _print_MatrixSymbol(self, expr: Any) -> str:
         name = name_in_latex(expr.name)
         if re.search(r"\\(mathbf|boldsymbol|bm|vec)\b", name):
             return name
-        base, scripts = re.fullmatch(r"(\\?[A-Za-z]+(?=[_^])|.*)(.*)", name, re.S).groups()  # type: ignore[union-attr]
+        base, scripts = re.fullmatch(
+            r"(\\?[A-Za-z]+(?:\{[^{}]*\})?(?=[_^])|.*)(.*)", name, re.S
+        ).groups()  # type: ignore[union-attr]
         return (r"\boldsymbol{%s}%s" if base.startswith("\\") else r"\mathbf{%s}%s") % (
             base,
             scripts,
@@ -63,7 +97,7 @@ class Latex(Layout, LatexPrinter):
 
     def _print_AppliedUndef(self, expr: Any, exp: str | None = None) -> str:
         name = name_in_latex(expr.name)
-        name = name if exp is None else f"{{{name}}}^{{{exp}}}"
+        name = name if exp is None else f"{{{_as_base(name)}}}^{{{exp}}}"
         return name + self._form("group", ", ".join(map(self._print, expr.args)))
 
     def _print_Identity(self, expr: Any) -> str:
@@ -99,7 +133,7 @@ class Latex(Layout, LatexPrinter):
         return not self._is_quadratic(expr) and super()._needs_mul_brackets(expr, first, last)
 
     def _print_ExpBase(self, expr: Any, exp: str | None = None) -> str:
-        if width(self._print(expr.args[0])) < 16:
+        if width(self._print(expr.args[0])) < 16 and "e" not in self._letters:
             return super()._print_ExpBase(expr, exp)
         return self._do_exponent(r"\exp" + self._form("group", expr.args[0]), exp)
 
@@ -206,6 +240,6 @@ class Text(Layout, StrPrinter):
 def width(source: str) -> int:
     """Roughly how many letters wide this LaTeX is."""
     source = re.sub(
-        r"\\(left|right|mathbf|boldsymbol|frac|operatorname|mathsf)|[{}^_ ]", "", source
+        r"\\(left|right|mathbf|boldsymbol|frac|operatorname|mathsf|mathrm)|[{}^_ ]", "", source
     )
     return len(re.sub(r"\\[A-Za-z]+", "x", source))

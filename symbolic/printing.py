@@ -49,7 +49,8 @@ def latex(expr: Any) -> str:
     """LaTeX for an expression (amsmath is enough), or for a result that has `.latex()`."""
     if not isinstance(expr, sp.Basic) and callable(getattr(expr, "latex", None)):
         return expr.latex()
-    return Latex().doprint(_distinct_indices(as_expression(expr)))
+    expr = _distinct_indices(as_expression(expr))
+    return Latex(expr).doprint(expr)
 
 
 def text(expr: Any) -> str:
@@ -57,16 +58,15 @@ def text(expr: Any) -> str:
     return Text().doprint(_distinct_indices(as_expression(expr)))
 
 
-def _pieces(expr: Any) -> list[str]:
+def _pieces(expr: Any, printer: Latex) -> list[str]:
     """LaTeX for `expr`, cut where a line may break: between terms, then inside long brackets."""
-    printer = Latex()
     whole = printer.doprint(expr)
     if width(whole) <= _LINE_WIDTH or not isinstance(expr, sp.Add | sp.Mul):
         return [whole]
     if isinstance(expr, sp.Add):
         pieces = []
         for k, (minus, size) in enumerate(signed_terms(expr)):
-            first, *rest = _bracketed(size)
+            first, *rest = _bracketed(size, printer)
             pieces += [("- " if minus else "+ " if k else "") + first, *rest]
         return pieces
     negative, scalar, matrices = signed_parts(expr)
@@ -75,7 +75,7 @@ def _pieces(expr: Any) -> list[str]:
     short = sp.Mul(*(factor for factor in factors if factor not in long))
     if not long and not matrices:
         return [whole]
-    groups = [_bracketed(factor) for factor in [short] * (short != 1) + long + matrices]
+    groups = [_bracketed(factor, printer) for factor in [short] * (short != 1) + long + matrices]
     pieces = [
         _TIMES * (k > 0 and m == 0) + p for k, g in enumerate(groups) for m, p in enumerate(g)
     ]
@@ -85,8 +85,8 @@ def _pieces(expr: Any) -> list[str]:
 _TIMES = r"\times "
 
 
-def _bracketed(expr: Any) -> list[str]:
-    pieces = _pieces(expr)
+def _bracketed(expr: Any, printer: Latex) -> list[str]:
+    pieces = _pieces(expr, printer)
     if isinstance(expr, LOOSE) and not isinstance(expr, sp.Mul):
         pieces[0] = r"\Bigl(" + pieces[0]
         pieces[-1] += r"\Bigr)"
@@ -111,7 +111,8 @@ def _aligned(name: str, expr: Any) -> list[str]:
             return rows
         expr = children(expr)[0] if len(widths) == 1 else expr
     lines = [""]
-    for piece in _pieces(_distinct_indices(expr)):
+    expr = _distinct_indices(expr)
+    for piece in _pieces(expr, Latex(expr)):
         if lines[-1] and width(lines[-1] + piece) > _LINE_WIDTH:
             lines.append(piece)
         else:

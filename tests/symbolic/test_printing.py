@@ -45,6 +45,12 @@ def test_names_stay_distinct_and_tex_stays_tex():
         assert ps.latex(symbol) == sp.latex(symbol)
 
 
+def test_constants_and_words_are_not_mistaken_for_symbols():
+    i, e, snr = sp.symbols("i e snr")
+    assert ps.latex(sp.exp(sp.I * i) * e) == r"e \exp\left(\mathrm{i} i\right)"
+    assert ps.latex(snr**2) == r"\mathrm{snr}^{2}"
+
+
 def test_latex():
     plain = r"{\boldsymbol{\theta}}^{\top} \mathbf{P}_{\perp} \boldsymbol{\theta}"
     assert ps.latex(form) == plain
