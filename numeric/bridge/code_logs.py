@@ -8,8 +8,8 @@ from postselect.numeric.bridge.code import Lines
 from postselect.numeric.bridge.operations import Value
 from postselect.numeric.bridge.special_functions import LOGGED
 from postselect.symbolic.matrices.normal import conjugate
-from postselect.symbolic.matrices.structure import is_complex
-from postselect.symbolic.matrices.trees import remembered
+from postselect.symbolic.matrices.structure import is_complex, is_real
+from postselect.symbolic.matrices.trees import free, remembered
 from postselect.symbolic.special import NormalLogInterval
 
 
@@ -84,13 +84,9 @@ class LogCode(Lines):
             peak = over(size, "max")
             total = over(call("exp", call("subtract", size, peak)), "sum")
             return 1, call("add", call("log", total), peak)
-        args = [self.real(arg + int(isinstance(expr, sp.factorial))) for arg in expr.args]
         if isinstance(expr, LOGGED):
-            size = call(f"log_{type(expr).__name__}", *args)
-            if isinstance(expr, sp.erfc | sp.besselk) or _has_positive_args(expr):
-                return 1, size
-            return call("sign_bit", expr), size
-        (x,) = args
+            return self._polar_logged(expr)
+        x = self.real(expr.args[0] + int(isinstance(expr, sp.factorial)))
         if isinstance(expr, sp.sinh):
             size = call("absolute", x)
             rest = call("divide", call("expm1", self.times(-2, size)), -2)
@@ -99,9 +95,25 @@ class LogCode(Lines):
             return 1, call("subtract", call("logaddexp", x, call("negative", x)), call("log", 2))
         return call("gammasgn", x), call("gammaln", x)
 
+    def _polar_logged(self, expr: Any) -> tuple[Value, Value]:
+        call, name = self.call, f"log_{type(expr).__name__}"
+        if isinstance(expr, sp.erfc | sp.besseli) or has_real_symbols(expr):
+            is_positive = isinstance(expr, sp.erfc | sp.besselk) or (
+                not isinstance(expr, sp.binomial) and all(a.is_nonnegative for a in expr.args)
+            )
+            sign = 1 if is_positive else call("sign_bit", expr)
+            return sign, call(name, *map(self.real, expr.args))
+        # Undeclared symbols may turn out complex, and then the value itself must be in range.
+        on_axis = self.fold("logical_and", (call("equal", call("imag", a), 0) for a in expr.args))
+        size = call(name, *(call("real", a) for a in expr.args))
+        return (
+            call("pick", on_axis, call("sign_bit", call("real", expr)), call("sign", expr)),
+            call("pick", on_axis, size, call("log_in_range", expr)),
+        )
 
-def _has_positive_args(expr: Any) -> bool:
-    return not isinstance(expr, sp.binomial) and all(arg.is_nonnegative for arg in expr.args)
+
+def has_real_symbols(expr: Any) -> bool:
+    return not is_complex(expr) and all(s.is_real or is_real(s) for s in free(expr))
 
 
 def tails_of(total: Any) -> tuple[int, list[Any]] | None:

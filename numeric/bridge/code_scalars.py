@@ -9,7 +9,7 @@ from sympy.core.relational import Relational
 from sympy.matrices.expressions.matexpr import MatrixElement
 
 from postselect.numeric.bridge.code import missing
-from postselect.numeric.bridge.code_logs import LogCode, is_wild, tails_of
+from postselect.numeric.bridge.code_logs import LogCode, has_real_symbols, is_wild, tails_of
 from postselect.numeric.bridge.code_matrices import MatrixCode
 from postselect.numeric.bridge.operations import Value
 from postselect.numeric.bridge.special_functions import FUNCTIONS
@@ -153,7 +153,9 @@ def _may_offset(factor: Any) -> bool:
     if factor.is_Pow:
         return factor.exp.could_extract_minus_sign()
     is_tail = isinstance(factor, sp.erfc) or factor.is_Add and tails_of(factor)
-    return bool(is_tail) or isinstance(factor, sp.besseli | sp.besselk | sp.uppergamma)
+    if is_tail or isinstance(factor, sp.besseli):
+        return has_real_symbols(factor)
+    return isinstance(factor, sp.besselk | sp.uppergamma)
 
 
 def _without_false_pole(factor: Any, factors: Chain) -> Any:

@@ -99,6 +99,7 @@ LOGGED = (sp.erfc, sp.besseli, sp.besselk, sp.lowergamma, sp.uppergamma, sp.beta
 IN_MPMATH: dict[str, Callable[..., Any]] = {
     **dict(FUNCTIONS.values()),
     **{f"log_{kind.__name__}": _log_size(FUNCTIONS[kind][1]) for kind in LOGGED},
+    "log_in_range": lambda x: mp.log(abs(x)),
     "sqrt": mp.sqrt,
     "log1p": mp.log1p,
     "expm1": mp.expm1,

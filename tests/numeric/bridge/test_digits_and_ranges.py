@@ -4,6 +4,7 @@ import mpmath
 import numpy as np
 import pytest
 import sympy as sp
+from scipy import special
 from sympy import erf, exp
 
 import postselect as ps
@@ -106,7 +107,9 @@ def test_exact_values_stay_exact(expr, point, value):
         (sp.log(sp.besselk(a, b)), (2, 2000), True),
         (sp.log(sp.beta(a, b)), (900, 800), True),
         (sp.log(sp.binomial(a, b)), (2000, 1000), True),
-        (exp(b**2) * (1 - erf(b)), (0, 40), True),
+        (exp(b**2) * sp.erfc(b), (0, 1 + 2j), True),
+        (exp(b) * sp.besselk(a, b), (1, 1 + 2j), True),
+        (sp.log(sp.besselk(a, b)), (1, 1 + 2j), True),
     ],
     ids=str,
 )
@@ -122,6 +125,12 @@ def test_special_functions_have_sympys_values(expr, point, is_exported):
         assert complex(f(*point)) == pytest.approx(expected, rel=1e-11, abs=0)
     if not is_exported and expected.imag == 0:
         assert np.isnan(names["evaluate"](*point))
+
+
+def test_a_tiny_tail_times_a_huge_exponential():
+    z = sp.Symbol("z", real=True)
+    found = ps.lambdify([z], exp(z**2) * (1 - erf(z)))([-2, 15, 40])
+    np.testing.assert_allclose(found, special.erfcx([-2, 15, 40]), rtol=1e-11)
 
 
 def test_only_the_points_out_of_range_go_to_mpmath():
