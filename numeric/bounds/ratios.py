@@ -4,11 +4,12 @@ It is +∞ where the moment does not exist, and NaN where a test point is no mem
 """
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Protocol
 
 import mpmath
 import numpy as np
+import sympy as sp
 
 from postselect.numeric.arrays import Array, is_exact, log
 from postselect.numeric.linalg import exact_determinant, solve
@@ -16,6 +17,8 @@ from postselect.numeric.models.arithmetic import cholesky, finite_or, floats, is
 from postselect.numeric.models.compiled import Compiled
 from postselect.numeric.models.expectations import Observations, landmarks, tolerance
 from postselect.symbolic.errors import DerivationError, InputError
+from postselect.symbolic.models.model import Model
+from postselect.symbolic.models.parameters import named_symbols
 
 BLOCK = 2**18
 """About how many numbers are held at once."""
@@ -72,6 +75,24 @@ class _Gaussian:
             raise InputError(f"the variance is {self.cov} at these values, but must be positive")
 
     def __call__(self, first: Array, second: Array) -> Array:
+        if (
+            first is not second
+            or not self.is_fixed
+            or self.cov.ndim
+            or is_exact(first)
+            or len(first) < 256
+        ):
+            return self._computed(first, second)
+        # In white noise a scan only scales with the variance, so a sweep of that scans once.
+        model, values = self.numeric.model, self.numeric.known
+        held = sp.ordered(named_symbols(model.mean, model.data) & set(values))
+        key = tuple(floats(part).tobytes() for part in (self.theta, *map(values.get, held)))
+        scans, variance = _scans(model, key), real(self.cov)
+        if first.tobytes() not in scans:
+            scans[first.tobytes()] = self._computed(first, first) * variance
+        return scans[first.tobytes()] / variance
+
+    def _computed(self, first: Array, second: Array) -> Array:
         size = self.mean.size + self.cov.size * (not self.is_fixed)
         step, is_square = max(1, BLOCK // size), first is second
         found = []
@@ -119,6 +140,12 @@ class _Gaussian:
         return np.where(is_member, np.where(exists, logs, np.inf), np.nan)
 
 
+@lru_cache(maxsize=2)
+def _scans(model: Model, values: tuple[bytes, ...]) -> dict[bytes, Array]:
+    """A store for the scans of one mean, by their offsets."""
+    return {}
+
+
 def _log_det_of_identity_plus(small: Array) -> Array:
     whole = np.eye(small.shape[1]) + small
     if is_exact(small):
@@ -159,7 +186,9 @@ class _Independent:
             found = (self._excess(points[:, part], level) for part in parts)
             excess, scale, edge, drift = map(np.concatenate, zip(*found, strict=True))
             change = np.maximum(np.abs(finite_or(excess - last[pending], np.inf)), edge)
-            is_settled = (change <= self.error * scale + 1e-300).all(axis=1) & (drift < 1e-6)
+            # The ratio of a near test point is a difference of two rounded log-densities.
+            allowed = self.error * (scale + scale**0.5 / 1000)
+            is_settled = (change <= allowed).all(axis=1) & (drift < 1e-6)
             is_outside = ~is_finite(drift)
             diverges = ~(edge <= 1e-3 * scale).all(axis=1) & (level > 5) & ~is_outside
             total = log1p(np.maximum(excess[is_settled], -1)).sum(axis=1)

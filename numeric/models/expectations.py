@@ -329,7 +329,7 @@ class Observations:
                 "quadrature diverges: an expectation that this needs may not exist"
             )
         # Halving the step doubles the digits, so a settled rule is far better than its last change.
-        return total, max(tail, aim / 200) if error < aim else error
+        return total, max(tail, tolerance(self.theta) / 200) if error < aim else error
 
 
 def _is_smooth(term: sp.Expr) -> bool:

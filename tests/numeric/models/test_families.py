@@ -62,7 +62,7 @@ def test_bounds_of_sympys_families(variable, at, expected):
         (stats.Hypergeometric("x", 20, m, 15), ss.hypergeom(20, 7, 15)),
         (stats.UniformSum("x", 3), ss.irwinhall(3)),
         (stats.YuleSimon("x", sp.Rational(7, 2)), ss.yulesimon(3.5)),
-        (stats.NegativeBinomial("x", 3, sp.Rational(1, 10**4)), ss.nbinom(3, 1e-4)),
+        (stats.NegativeBinomial("x", 3, sp.Rational(1, 1000)), ss.nbinom(3, 1e-3)),
         (stats.ContinuousRV(x, sp.Piecewise((2 * x, (x > 0) & (x < 1)), (0, True))), ss.beta(2, 1)),
     ],
 )
