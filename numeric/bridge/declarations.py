@@ -33,7 +33,7 @@ def check_values(given: frozenset[Any], values: dict[Any, Any]) -> None:
             _require(not _floats(value).imag.any(), symbol, "real")
             value = np.asarray(value)
             value = (
-                np.frompyfunc(lambda x: x.real, 1, 1)(value)
+                np.frompyfunc(lambda x: getattr(x, "real", x), 1, 1)(value)
                 if value.dtype.hasobject
                 else value.real
             )

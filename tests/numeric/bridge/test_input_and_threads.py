@@ -12,6 +12,7 @@ import sympy as sp
 
 import postselect as ps
 from postselect.numeric.arrays import as_array, working_digits
+from postselect.numeric.bridge.declarations import check_values
 
 row = np.ma.array([1.0, 2.0], mask=[False, True])
 
@@ -84,3 +85,10 @@ def test_a_cloned_context_stays_independent():
     clone = mpmath.mp.clone()
     clone.dps = 40
     assert (mpmath.mp.dps, len(str(clone.mpf(1) / 3))) == (15, 42)
+
+
+def test_declarations_are_checked_on_sympys_own_numbers():
+    a = sp.Symbol("a", positive=True)
+    check_values(frozenset([a]), {a: np.array([sp.Rational(1, 3)], object)})
+    with pytest.raises(ps.InputError, match="positive"):
+        check_values(frozenset([a]), {a: np.array([sp.Rational(-1, 3)], object)})
