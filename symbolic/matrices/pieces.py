@@ -4,7 +4,6 @@ Such a piece's own formula says nothing of the slope across it. The slope there 
 neighbours' slopes, or NaN if that is not found or differs between the sides.
 """
 
-import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -154,7 +153,7 @@ def _corners(line: Any, pieces: Pieces) -> Iterator[tuple[Any, dict[Any, Any]]]:
         gaps = {_gap(part) for part in both.args if isinstance(part, sp.Eq)}
         rest = [gap for gap in sp.ordered(gaps) if not gap.has(line.lhs)]
         if _gap(line) in gaps and rest:
-            for values in sp.solve(rest, dict=True):
+            for values in _solved(rest):
                 yield sp.And(line, *(sp.Eq(*pair) for pair in values.items())), values
     yield line, {}
 
@@ -168,9 +167,14 @@ def _touching(gap: Any, pieces: Pieces, varying: list[Any]) -> Iterator[tuple[An
 
 
 def _roots(gap: Any) -> list[Any]:
+    solutions = _solved([gap]) if len(free(gap)) == 1 else []
+    return [root for solution in solutions for root in solution.values() if root.is_real]
+
+
+def _solved(gaps: list[Any]) -> list[dict[Any, Any]]:
     try:
-        return [root for root in sp.solve(gap) if root.is_real] if len(free(gap)) == 1 else []
-    except NotImplementedError:
+        return within(_SECONDS, lambda: list(sp.solve(gaps, dict=True)))
+    except (NotImplementedError, TimeoutError):
         return []
 
 
@@ -219,7 +223,7 @@ def _end(expr: Any) -> Any:
         return sp.nan
     value = _by_lhopital(expr)
     if value is None:
-        value = within(_SECONDS, lambda: sp.limit(expr, _STEP, 0), time.process_time)
+        value = within(_SECONDS, lambda: sp.limit(expr, _STEP, 0))
     return sp.nan if value.has(*_NO_LIMIT) else sp.expand_mul(value)
 
 

@@ -22,6 +22,7 @@ SINC = Piecewise((sin(x) / x, Ne(x, 0)), (1, True))
         (Piecewise((sp.log(x) / (x - 1), Ne(x, 1)), (1, True)), 1, -1 / 2, 2 / 3),
         (Piecewise((3, Eq(sin(x), 0)), (sin(3 * x) / sin(x), True)), 0, 0, -8),
         (Piecewise((x**2 / (1 - sp.cos(x)), 1 - sp.cos(x) > 0), (2, True)), 0, 0, 1 / 3),
+        (Piecewise((x + sp.exp(-1 / x**2), Ne(x, 0)), (0, True)), 0, 1, 0),
         (Piecewise((x**2, x >= 0), (0, True)), 0, 0, 2),
     ],
 )
