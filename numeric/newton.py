@@ -72,6 +72,38 @@ def maximise(
     return theta, converged
 
 
+def approach(
+    objective: Objective, start: Array, steps: int, share: float, floor: Array | float
+) -> tuple[Array, Array]:
+    """A rough climb with Levenberg's damping; returns the points and their heights.
+
+    The Hessians may be approximate, but must not bend upwards. A row stops once its step promises
+    less than `floor` plus a `share` of its height.
+    """
+    theta, rows = np.array(start, dtype=float), np.arange(len(start))
+    with np.errstate(all="ignore"):
+        heights, gradient, hessian = jet = tuple(map(np.array, objective(theta, rows)))
+        is_alive, floor = _is_finite(jet), np.broadcast_to(floor, len(rows))
+        rows, damping = rows[is_alive], np.full(len(rows), 1e-4)
+        for _ in range(steps):
+            width = _widths(hessian[rows])
+            scaled = -hessian[rows] * width[:, :, None] * width[:, None, :]
+            scaled += damping[rows, None, None] * np.eye(theta.shape[1])
+            step = np.linalg.solve(scaled, (gradient[rows] * width)[..., None])[..., 0] * width
+            promise = np.sum(step * gradient[rows], axis=1) / 2
+            is_open = promise > floor[rows] + share * np.abs(heights[rows])
+            if not len(rows := rows[is_open]):
+                break
+            points = theta[rows] + step[is_open]
+            trial = objective(points, rows)
+            climbs = _is_finite(trial) & (trial[0] > heights[rows])
+            for part, new in zip((theta, *jet), (points, *trial), strict=True):
+                part[rows[climbs]] = new[climbs]
+            failed = np.maximum(10 * damping[rows], 1e-2)
+            damping[rows] = np.where(climbs, np.maximum(damping[rows] / 8, 1e-10), failed)
+    return theta, np.where(is_alive, heights, -np.inf)
+
+
 def polish(
     objective: Objective, theta: Array, dps: int, *, direction: Direction | None = None
 ) -> Array:
@@ -99,10 +131,14 @@ def _is_finite(jet: tuple[Array, ...]) -> Array:
     return np.isfinite(value + gradient.sum(axis=1) + hessian.sum(axis=(1, 2)))
 
 
+def _widths(hessian: Array) -> Array:
+    diagonal = np.abs(np.diagonal(hessian, axis1=1, axis2=2))
+    return np.where(diagonal > 0, diagonal, 1) ** -0.5
+
+
 def _ascent_step(gradient: Array, hessian: Array) -> tuple[Array, Array, Array]:
     """Newton's step, turned uphill where need be; concavity; and each coordinate's scale."""
-    diagonal = np.abs(np.diagonal(hessian, axis1=1, axis2=2))
-    width = np.where(diagonal > 0, diagonal, 1) ** -0.5
+    width = _widths(hessian)
     scaled = -hessian * width[:, :, None] * width[:, None, :]
     slope = (gradient * width)[..., None]
     try:

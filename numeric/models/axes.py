@@ -116,6 +116,20 @@ class Axis:
         values = np.broadcast_to(values, (len(points), len(values)))
         return self.with_roots(points, values, x) if self.is_location else values
 
+    def candidates(self, points: Array, x: Array) -> Array:
+        """(b, s) values to try for each point and its row of the data, with nothing to refine."""
+        x = x[:, : self.numeric.size] if sp.Tuple(*self.exprs).has(INDEX) else x
+        if not self.is_location:
+            fastest = np.nan_to_num(np.abs(self.rates(points[0], x[0])), posinf=0).max()
+            values = evenly(*self.window(self.period or self.band), 1 / max(fastest, 1e-300), 12)
+            if len(values) * self.numeric.size > 10**8:
+                raise Unsearchable
+            return np.broadcast_to(values, (len(points), len(values)))
+        roots = np.nan_to_num(self.roots(points, x), posinf=0, neginf=0)
+        count = min(roots.shape[1], max(17, 10**6 // x.size), 400)
+        values = np.quantile(roots, np.linspace(0, 1, count), axis=1).T
+        return np.clip(values, *np.nextafter([self.low, self.high], [self.high, self.low]))
+
     def with_roots(self, points: Array, values: Array, x: Any = 0.0) -> Array:
         """`values` (b, s), with more along and around the covariate's range."""
         roots = np.nan_to_num(self.roots(points, x), posinf=0, neginf=0)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, cached_property, lru_cache
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import sympy as sp
@@ -30,6 +30,13 @@ class Compiled:
             for symbol, shape, kind, raw in model.constants
         }
         self.values = {**stored, **values}
+        self._kept: Array | None = None
+
+    def thinned(self, kept: Array) -> Self:
+        """For `per_draw` alone: the same model with only some of its independent draws."""
+        other = type(self)(self.model, self.values)
+        other._kept = kept
+        return other
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.model, self.values)
@@ -70,7 +77,7 @@ class Compiled:
 
     @cached_property
     def size(self) -> int:
-        return self.whole(self._length)
+        return self.whole(self._length) if self._kept is None else len(self._kept)
 
     @cached_property
     def widths(self) -> list[int]:
@@ -174,24 +181,26 @@ class Compiled:
 
     def _column(self, entry: sp.Expr) -> Callable[[Array], Array]:
         """From θ to an array's entry for each draw. Covariates are looked up only once."""
-        stored = self._stored(entry)
+        stored, kept = self._stored(entry), slice(None) if self._kept is None else self._kept
         if stored is not None:
+            stored = stored[kept]
             return lambda theta: to_mpmath(stored) if is_exact(theta) else floats(stored)
         function = self.function(by_entry(entry, self._length))
         if entry.has(*self.model.blocks):
-            return function
-        fixed = cache(lambda: function(np.zeros(self.dimension)))
-        return lambda theta: function(theta) if is_exact(theta) else fixed()
+            return lambda theta: function(theta)[..., kept]
+        fixed = cache(lambda: function(np.zeros(self.dimension))[kept])
+        return lambda theta: function(theta)[..., kept] if is_exact(theta) else fixed()
 
     def _stored(self, entry: sp.Expr) -> Array | None:
         """The given numbers that are `entry` as they stand: a covariate, or a design's column."""
+        count = self.whole(self._length)
         if entry == INDEX:
-            return np.arange(float(self.size))
+            return np.arange(float(count))
         if not isinstance(entry, sp.Indexed | MatrixElement):
             return None
         array, row, *others = entry.args
         values = np.asarray(self.known.get(array, ()))
-        is_whole = row == INDEX and values.ndim == 1 + len(others) and len(values) == self.size
+        is_whole = row == INDEX and values.ndim == 1 + len(others) and len(values) == count
         sizes = zip(others, values.shape[1:], strict=False)
         if not is_whole or not all(k.is_Integer and 0 <= k < size for k, size in sizes):
             return None

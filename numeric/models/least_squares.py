@@ -1,7 +1,6 @@
 """The parameters in which a Gaussian's mean is affine, by linear algebra."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -40,18 +39,3 @@ def least_squares(numeric: Compiled, root: Array | None) -> Callable[[Array], tu
 def _stacked(array: Array, numeric: Compiled) -> Array:
     """A complex model's vectors as real ones of twice the length."""
     return stack_parts(array) if numeric.model.complex else array
-
-
-def project(numeric: Compiled, blocks: Any, x: Array, points: Array) -> Array:
-    """Fit the linear `blocks` of `points` (b, g, d) in place; return −RSS, but for a constant."""
-    linear = np.flatnonzero(numeric.spread(dict.fromkeys(blocks, 1), 0))
-    corners = np.repeat(points[0][:, None], len(linear) + 1, axis=1)
-    corners[..., linear] = np.eye(len(linear) + 1, len(linear), -1)
-    means = numeric.mean(corners)[..., 0]
-    x, means = _stacked(x, numeric), _stacked(means, numeric)
-    means = np.where(np.abs(means) < 1e100, means, 0)
-    offset, design = means[:, 0], means[:, 1:] - means[:, :1]
-    overlap = np.tensordot(x, design, (1, 2)) - np.einsum("gln,gn->gl", design, offset)
-    fitted = np.einsum("bgl,glm->bgm", overlap, np.linalg.pinv(design @ design.mT, 1e-12))
-    points[..., linear] = fitted
-    return np.sum(fitted * overlap, axis=-1) + 2 * x @ offset.T - np.sum(offset**2, axis=1)

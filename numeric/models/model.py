@@ -5,116 +5,31 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import sympy as sp
 
 from postselect.numeric.arrays import Array, join_parts
-from postselect.numeric.models.arithmetic import cholesky, floats, real
-from postselect.numeric.models.compiled import Compiled
-from postselect.numeric.models.equivalents import Equivalents
+from postselect.numeric.models.arithmetic import cholesky
+from postselect.numeric.models.guesses import within
 from postselect.numeric.models.least_squares import least_squares
+from postselect.numeric.models.likelihood import Likelihood
 from postselect.numeric.models.quantiles import quantile
 from postselect.numeric.models.search import global_maximum
-from postselect.numeric.newton import Jet, maximise
-from postselect.symbolic.errors import DerivationError, InputError
+from postselect.numeric.newton import maximise
+from postselect.symbolic.errors import InputError
 from postselect.symbolic.models.draws import VALUE
-from postselect.symbolic.models.families import SIGN, Law, Z, is_unimodal, law_of
-from postselect.symbolic.models.parameters import named_symbols
-from postselect.symbolic.models.rewriting import in_scalars
+from postselect.symbolic.models.families import SIGN, Law, Z, law_of
 
 PILOT = 64
+"""Rows of a batch whose estimates start the others, where there is only one maximum."""
+THINNING = 16
+LEAST_DRAWS = 512
 
 
-class NumericModel(Compiled):
+class NumericModel(Likelihood):
     """`model` with numbers from `values`. θ is (..., d) and x is (..., N), both flat.
 
     Data with several columns are flattened row by row. Nothing here checks its arguments, and
     object arrays of mpmath numbers are computed with at the current precision.
     """
-
-    def in_scalars(self) -> "NumericModel":
-        """The same, with a Symbol for each entry of θ."""
-        shapes = [block.shape for block in self.model.blocks if block.is_Matrix]
-        if not shapes:
-            return self
-        sizes = {size: sp.Integer(self.whole(size)) for size in sp.ordered(named_symbols(*shapes))}
-        values = {
-            key.xreplace(sizes): value for key, value in self.known.items() if key not in sizes
-        }
-        return NumericModel(in_scalars(self.model, tuple(sizes.items())), self.known | values)
-
-    @cached_property
-    def scalars(self) -> "NumericModel":
-        return self.in_scalars()
-
-    @cached_property
-    def _equivalents(self) -> Equivalents:
-        return Equivalents(self.scalars)
-
-    def nearest(self, theta: Array, reference: Array | None = None) -> Array:
-        """The aliases, sign flips or relabellings of θ (..., d) that are nearest `reference` (d,).
-
-        With no reference they are the principal ones: low and positive frequencies, positive
-        widths and amplitudes, and components in ascending order.
-        """
-        if self.dimension == 0 or self.model.is_linear_gaussian:
-            return theta
-        flat = np.reshape(theta, (-1, self.dimension)).astype(float)
-        target = None if reference is None else floats(reference)
-        found = self._equivalents.nearest(flat, target).reshape(np.shape(theta))
-        return np.where(found == flat.reshape(found.shape), theta, found)
-
-    @cached_property
-    def _log_pdf(self) -> Callable[..., Any]:
-        return self.function(self.model.log_pdf, [self.model.data])
-
-    def log_pdf(self, x: Array, theta: Array) -> Array:
-        return self._confined(real(self._log_pdf(theta, x)), x, theta)
-
-    def _confined(self, value: Array, x: Array, theta: Array) -> Array:
-        if np.isfinite(self.limits).any():
-            value = np.where(self.admits(theta), value, -np.inf)
-        if self._has_moving_covariance:
-            cov = np.nan_to_num(floats(self.covariance(theta)), posinf=0, neginf=0)
-            value = np.where(np.linalg.eigvalsh(cov)[..., 0] > 0, value, -np.inf)
-        if self.model.support.low.is_infinite and self.model.support.high.is_infinite:
-            return value
-        return np.where(self.supports(x, theta).all(axis=-1), value, -np.inf)
-
-    @cached_property
-    def _has_moving_covariance(self) -> bool:
-        """A positive determinant does not make such a matrix a covariance."""
-        model = self.model
-        return model.cov is not None and model.variance is None and model.cov.has(*model.blocks)
-
-    def supports(self, x: Array, theta: Array) -> Array:
-        """Which entries of x lie between the ends of the support."""
-        low, high = self.ends(theta)
-        return (x >= low) & (x <= high)
-
-    @cached_property
-    def ends(self) -> Callable[..., tuple[Array, ...]]:
-        return self.per_draw([self.model.support.low, self.model.support.high])
-
-    @cached_property
-    def _jet(self) -> Callable[..., Any]:
-        model = self.model
-        if model.has_corners:
-            raise DerivationError(
-                "the score jumps as the parameters pass a data point, so there is no Hessian for "
-                "Newton's method or a sandwich; ps.crb and ps.mcrb do cover such a model"
-            )
-        hessian = model.hessian.replace(sp.DiracDelta, lambda *_: sp.S.Zero)
-        return self.function([model.log_pdf, model.score, hessian], [model.data])
-
-    def jet(self, x: Array, theta: Array) -> Jet:
-        """The log-density (...), its score (..., d) and its Hessian (..., d, d)."""
-        d = self.dimension
-        if d == 0:
-            value = self.log_pdf(x, theta)
-            return value, np.zeros((*value.shape, 0)), np.zeros((*value.shape, 0, 0))
-        value, score, hessian = map(real, self._jet(theta, x))
-        score, hessian = score.reshape(*value.shape, d), hessian.reshape(*value.shape, d, d)
-        return self._confined(value, x, theta), score, hessian
 
     @cached_property
     def law(self) -> Law | None:
@@ -180,36 +95,48 @@ class NumericModel(Compiled):
         return self.sample(theta, rng.uniform(2**-53, 1, (count, self.size)))
 
     def maximum_likelihood(self, x: Array, start: Array | None = None) -> tuple[Array, Array]:
-        """θ (b, d) for data (b, N), and whether each row is a strict maximum."""
-        if self.dimension == 0:
-            return np.empty((len(x), 0)), np.ones(len(x), dtype=bool)
+        """θ (b, d) for data (b, N), and whether each row is a strict maximum.
+
+        Of equivalent maxima it is the one nearest `start`, or else the principal one.
+        """
+        if self.dimension == 0 or not len(x):
+            return np.empty((len(x), self.dimension)), np.ones(len(x), dtype=bool)
         if self.model.is_linear_gaussian:
             return self._least_squares(x)
-        if start is not None or len(x) <= 4 * PILOT or not self._is_unimodal:
-            return self._search(x, start)
-        # Any strict maximum is the highest, so the first rows' estimates are start enough.
-        theta, converged = self._search(x[:PILOT], None)
-        if not converged.any():
-            return self._search(x, None)
-        centre = np.broadcast_to(np.median(theta[converged], axis=0), (len(x), self.dimension))
-        theta, converged = maximise(lambda at, rows: self.jet(x[rows], at), centre)
+        hint = self.hint(start, len(x))
+        with np.errstate(all="ignore"):
+            if (first := self._shortcut(x, hint)) is None:
+                return global_maximum(self, *self.objective(x), x, hint)
+            theta, converged = maximise(self.objective(x)[1], first)
+        theta = self.reported(theta, converged, hint)
         if not converged.all():
-            theta[~converged], converged[~converged] = self._search(x[~converged], None)
+            rest = x[lost := ~converged]
+            theta[lost], converged[lost] = global_maximum(
+                self, *self.objective(rest), rest, hint[lost]
+            )
         return theta, converged
 
-    @cached_property
-    def _is_unimodal(self) -> bool:
-        model = self.model
-        is_guided = bool(model.start or model.bounds)
-        return not is_guided and model.draws is not None and is_unimodal(model.draws, model.blocks)
-
-    def _search(self, x: Array, start: Array | None) -> tuple[Array, Array]:
-        return global_maximum(
-            self,
-            lambda theta, rows: self.log_pdf(x[rows], theta),
-            lambda theta, rows: self.jet(x[rows], theta),
-            x,
-            start,
+    def _shortcut(self, x: Array, hint: Array) -> Array | None:
+        """Starts from which one climb is enough, if they can be had cheaply."""
+        chain = self.chain if self.model.draws is not None else None
+        is_long = self.size >= THINNING * LEAST_DRAWS and self._kept is None
+        if chain is not None and chain.is_affine and is_long:
+            # So many observations leave no doubt which maximum of a sample is the highest.
+            kept = np.sort(np.random.default_rng(0).choice(self.size, self.size // THINNING, False))
+            theta, converged = self.in_scalars().thinned(kept).maximum_likelihood(x[:, kept], hint)
+            if converged.all():
+                return theta
+        if not self.is_unimodal:
+            return None
+        if chain is not None and chain.is_concave:
+            return within(np.nan_to_num(hint)[:, None], self.limits)[:, 0]
+        if len(x) <= 4 * PILOT:
+            return None
+        theta, converged = self.maximum_likelihood(x[:PILOT], hint[:PILOT])
+        return (
+            np.broadcast_to(np.median(theta[converged], axis=0), hint.shape)
+            if converged.any()
+            else None
         )
 
     @cached_property

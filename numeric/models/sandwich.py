@@ -1,5 +1,7 @@
 """The maximum-likelihood fit to data, with the covariance that survives a wrong model."""
 
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,17 +15,20 @@ from postselect.numeric.models.arithmetic import (
     inverse,
     real,
 )
+from postselect.numeric.models.chain import Chain
 from postselect.numeric.models.corner_fits import maximum_with_corners
 from postselect.numeric.models.expectations import Observations
-from postselect.numeric.models.gaussian_moments import slopes
+from postselect.numeric.models.guesses import within
 from postselect.numeric.models.information import TARGET, evaluate, for_derivatives
 from postselect.numeric.models.model import NumericModel
 from postselect.numeric.models.moments import draw_jet, require_normalised
+from postselect.numeric.models.signals import Signal
 from postselect.numeric.newton import polish
 from postselect.numeric.report import Report
 from postselect.symbolic.errors import ConvergenceError, DerivationError, InputError
 from postselect.symbolic.models.information import unidentified
 from postselect.symbolic.models.model import Model
+from postselect.symbolic.models.predictors import chained
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -56,14 +61,11 @@ def fit(model: Model, data: Any, values: dict[Any, Any], dps: int | None) -> Fit
         return _fit_with_corners(numeric, x, dps)
     with np.errstate(all="ignore"):
         (theta,), (converged,) = numeric.maximum_likelihood(x[None])
-        A = numeric.jet(x, theta)[2]
+        height, _, A = numeric.jet(x, theta)
         condition, direction = conditioning(-A, 1e-16) if np.isfinite(A).all() else (-np.inf, None)
-        if direction is not None and condition > 0:
-            # A maximum at infinity flattens the Hessian too, but only out there.
-            elsewhere = _scores(numeric, x, np.linspace(0.3, 0.4, len(theta)))
-            square = None if elsewhere is None else elsewhere.T @ elsewhere
-            if square is None or not np.isfinite(square).all() or conditioning(square, 1e-16)[1]:
-                raise unidentified(numeric.names, direction)
+        # A maximum at infinity flattens the Hessian too, but only out there.
+        if direction is not None and condition > 0 and not _is_identified(numeric, x):
+            raise unidentified(numeric.names, direction)
     if not converged or not 0 < condition < np.inf:
         raise ConvergenceError(
             "the likelihood has no strict maximum that could be found; it may lie at infinity or "
@@ -75,11 +77,13 @@ def fit(model: Model, data: Any, values: dict[Any, Any], dps: int | None) -> Fit
         if digits:
             x, accuracy = to_mpmath(data).ravel(), max(10.0**-digits, 0 if dps else 1e-15)
             (theta,) = polish(lambda at, _: numeric.jet(x, at), to_mpmath(theta[None]), digits)
-        height, _, A = numeric.jet(x, theta)
-        scores = _scores(numeric, x, theta)
-        if scores is not None and model.draws and model.draws.is_shared_out:
-            scores = _centred(scores, numeric, theta)
-        B = None if scores is None or len(scores) <= len(theta) else scores.T @ scores
+            height, _, A = numeric.jet(x, theta)
+        scores: Iterable[Array] = _scores(numeric, x, theta)
+        if model.draws and model.draws.is_shared_out:
+            centred = _centred(np.hstack(list(scores)), numeric, theta)
+            scores = [] if centred is None else [centred]
+        B, count = _square(scores)
+        B = B if count > len(theta) else None
         cov = None if B is None else sandwich(A, B)
         se = None if cov is None else np.abs(np.diagonal(cov)) ** 0.5
         numbers = [theta, se, cov, inverse(-A), A, B, height]
@@ -89,11 +93,27 @@ def fit(model: Model, data: Any, values: dict[Any, Any], dps: int | None) -> Fit
     method = (
         "least squares" if model.is_linear_gaussian else "maximum likelihood by Newton's method"
     )
-    if scores is None or B is None:
+    if B is None:
         method += "; no sandwich, which needs Model.iid or one Sum over independent observations"
     else:
-        method += f"; sandwich over {len(scores)} observations"
+        method += f"; sandwich over {count} observations"
     return Fit(list(map(str, numeric.names)), *held, method, accuracy)  # type: ignore[call-arg]
+
+
+def _is_identified(numeric: NumericModel, x: Array) -> bool:
+    """Whether the scores span all directions at some ordinary θ."""
+    theta = within(np.linspace(0.3, 0.4, numeric.dimension)[None], numeric.limits)[0]
+    if numeric.responses is not None and isinstance(signal := numeric.responses.signal, Signal):
+        rng, point = np.random.default_rng(0), signal.point(theta)
+        for component in signal.components:
+            templates, own = numeric.scans.first_alike(component, component.places)
+            with suppress(ConvergenceError):
+                shares = rng.uniform(0.3, 0.7, len(own))
+                paths = [templates.paths[place] for place in own]
+                point[list(component.places)] = list(map(np.quantile, paths, shares))
+        theta = signal.point(point)
+    square = _square(_scores(numeric, x, theta))[0]
+    return square is not None and np.isfinite(square).all() and not conditioning(square, 1e-16)[1]
 
 
 def _read(model: Model, data: Any, values: dict[Any, Any]) -> tuple[NumericModel, Array]:
@@ -143,32 +163,33 @@ def _fit_with_corners(numeric: NumericModel, x: Array, dps: int | None) -> Fit:
 
 def _centred(scores: Array, numeric: NumericModel, theta: Array) -> Array | None:
     """The scores as they are with each observation's own normalising term, if that can be found."""
+    numeric = numeric.in_scalars()
     observations, score = Observations(numeric, theta), numeric.per_draw(draw_jet(numeric.model)[1])
     try:
         require_normalised(observations, False)
         means, _, error = observations.integrate(lambda x, draws: score(theta, x, draws))
     except (ConvergenceError, DerivationError):
         return None
-    return scores - means.T if error < TARGET else None
+    return scores - means if error < TARGET else None
 
 
-def _scores(numeric: NumericModel, x: Array, theta: Array) -> Array | None:
-    """The score (n, d) of each independent observation, if the data are made of those."""
-    model = numeric.model
-    if model.draws is not None:
-        return real(np.stack(numeric.per_draw(draw_jet(model)[1])(theta, x), axis=1))
+def _scores(numeric: NumericModel, x: Array, theta: Array) -> Iterator[Array]:
+    """The scores (d, n) of independent observations in blocks, if the data are made of those."""
+    model, chain = numeric.model, numeric.chain
     if model.single is not None:
         single = NumericModel(model.single, numeric.known)
-        return single.jet(x.reshape(single.size, -1).T, theta)[1]
-    if model.mean is None:
-        return None
-    mean, mean_slopes, cov_slopes = slopes(numeric, theta)
-    C, residual = np.asarray(numeric.covariance(theta)), x.reshape(mean.shape) - mean
-    if C.ndim and np.any(np.diag(np.diagonal(C)) != C):
-        return None
-    variance = real(np.diagonal(C)[:, None] if C.ndim else C)
-    scores = 2 * real(np.conj(mean_slopes) * residual) / variance
-    if cov_slopes is not None:
-        rates = real(np.diagonal(cov_slopes, axis1=1, axis2=2) if C.ndim else cov_slopes[:, None])
-        scores = scores + rates[..., None] * (np.abs(residual) ** 2 / variance - 1) / variance
-    return scores.reshape(len(theta), -1).T / (1 if model.complex else 2)
+        yield single.jet(x.reshape(single.size, -1).T, theta)[1].T
+    elif chain is not None:
+        yield from chain.scores(x, theta)
+    elif model.draws is not None:
+        yield real(np.stack(numeric.per_draw(draw_jet(model)[1])(theta, x)))
+    elif model.mean is not None:
+        cov, numeric = numeric.covariance(theta), numeric.written_out
+        if np.count_nonzero(cov) == len(cov) and (form := chained(numeric.model, True)):
+            yield from Chain(numeric, form).scores(x, theta)
+
+
+def _square(blocks: Iterable[Array]) -> tuple[Array | None, int]:
+    """The sum of the scores' outer products, and their number."""
+    parts = [(block @ block.T, block.shape[1]) for block in blocks]
+    return sum(part for part, _ in parts) if parts else None, sum(count for _, count in parts)

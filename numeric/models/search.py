@@ -1,168 +1,291 @@
 """The global maximum of a log-likelihood, or of its expectation: where to start, and which wins."""
 
-from collections.abc import Callable
-from math import prod
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from postselect.numeric.arrays import Array
-from postselect.numeric.models.compiled import Compiled
-from postselect.numeric.models.scans import (
-    CHUNK,
-    LARGEST_SCAN,
-    grid_axes,
-    local_maxima,
-    lone_frequency,
-    profile,
-    thinned,
-)
+from postselect.numeric.models import guesses
+from postselect.numeric.models.axes import Unsearchable
+from postselect.numeric.models.chain import Design
+from postselect.numeric.models.likelihood import Likelihood, Value
+from postselect.numeric.models.pursuit import Pursuit, leaders
+from postselect.numeric.models.responses import Response
+from postselect.numeric.models.scans import highest, local_maxima
+from postselect.numeric.models.templates import CHUNK
 from postselect.numeric.newton import Objective, maximise
 
-Value = Callable[[Array, Array], Array]
-"""From parameters (b, d), and the rows that they belong to, to the objective alone."""
+FEW = 16
+"""Up to this many data vectors get the thorough search."""
+TIE = 1e-11
+ROUNDS = 6
+
+
+class Tops(NamedTuple):
+    """Where climbs ended: each one's row of the data, θ, its height, and if it is a maximum."""
+
+    rows: Array
+    theta: Array
+    heights: Array
+    converged: Array
+
+    def at(self, which: Array) -> "Tops":
+        return Tops(*(part[which] for part in self))
+
+    @staticmethod
+    def joined(many: Sequence["Tops"]) -> "Tops":
+        return Tops(*map(np.concatenate, zip(*many, strict=True)))
 
 
 def global_maximum(
-    numeric: Compiled,
+    numeric: Likelihood,
     value: Value,
     jet: Objective,
     x: Array,
     start: Array | None = None,
     cost: int = 1,
     trust_start: bool = True,
+    spread: Array | None = None,
 ) -> tuple[Array, Array]:
     """The best θ for each row of the (typical) data x, and whether it is a strict maximum.
 
-    Parameters inside a sinusoid are scanned over a whole period. Of equal maxima, such as aliases,
-    the one nearest `start` wins, or else the one with positive and small entries. One evaluation
-    takes `cost` times the work of one log-density. Where a scan is too large, only a trusted
-    start gives an answer.
+    Of equivalent maxima the one nearest `start` is given, or else the principal one. One evaluation
+    takes `cost` times the work of one log-density. Where the search cannot cover the parameters,
+    only a trusted start gives an answer. `spread` is the covariance about x, if x is only a mean.
     """
-    hint = numeric.spread(dict(numeric.model.start), np.nan).astype(float)
-    hint = np.broadcast_to(
-        hint if start is None else np.where(np.isnan(start), hint, start), (len(x), len(hint))
-    )
-    keep = 16 if len(x) <= 16 else 4
+    hint = numeric.hint(start, len(x))
+    step, parts = max(1, CHUNK // (4 * x.shape[1])), []
     with np.errstate(all="ignore"):
-        axes, periods = grid_axes(numeric, trust_start and not np.isnan(hint).all(), cost)
-        points = max(prod(map(len, axes.values())), 100)
-        step = max(1, CHUNK // max(points * len(periods), 100 * x.shape[1]))
-        # A batch shares one scan, so it pays for a larger one.
-        is_large = points * numeric.size > LARGEST_SCAN / (1 if len(x) > 16 else 10)
-        tone = lone_frequency(numeric, axes) if is_large else None
-        step = step if tone is None else 1
-        found = []
         for first in range(0, len(x), step):
             rows = np.arange(first, min(first + step, len(x)))
-            starts = _guesses(numeric, x[rows], hint[rows])
-            heights = _heights(value, starts, rows, x.shape[1] * cost)
-            starts = _best(
-                starts, heights, 1 if numeric.model.has_fixed_hessian else keep, hint[rows]
+            search = _Search(
+                numeric,
+                lambda theta, k, rows=rows: value(theta, rows[k]),  # type: ignore[misc]
+                lambda theta, k, rows=rows: jet(theta, rows[k]),  # type: ignore[misc]
+                x[rows],
+                hint[rows],
+                numeric.size * cost,
+                len(x) <= FEW,
+                trust_start and not np.isnan(hint).all(),
             )
-            if axes:
-                own = (
-                    axes if tone is None else thinned(numeric, x[first], starts[0, 0], axes, *tone)
-                )
-                grid, heights = profile(numeric, jet, x, rows, starts[:, 0], own, cost)
-                heights = local_maxima(heights, own, tone and tone[0])
-                peaks = _best(grid, heights, keep if tone is None else 4, hint[rows])
-                starts = peaks if periods.any() else np.concatenate([peaks, starts], axis=1)
-            if not np.isnan(hint).all():
-                given = np.where(np.isnan(hint[rows]), starts[:, 0], hint[rows])
-                starts = np.concatenate([given[:, None], starts], axis=1)
-            found.append(_climb(numeric, value, jet, starts, rows, periods, hint[rows]))
-    return np.concatenate([part[0] for part in found]), np.concatenate([part[1] for part in found])
+            parts.append(search.best(search.run(spread)))
+    _, theta, _, converged = Tops.joined(parts)
+    return numeric.reported(theta, converged, hint), converged
 
 
-def _climb(
-    numeric: Compiled,
-    value: Value,
-    jet: Objective,
-    starts: Array,
-    rows: Array,
-    periods: Array,
-    hint: Array,
-) -> tuple[Array, Array]:
-    owner = np.repeat(rows, starts.shape[1])
+class _Search:
+    def __init__(
+        self,
+        numeric: Likelihood,
+        value: Value,
+        jet: Objective,
+        x: Array,
+        hint: Array,
+        work: int,
+        thorough: bool,
+        is_guided: bool,
+    ) -> None:
+        self.numeric, self.value, self.jet, self.x, self.hint = numeric, value, jet, x, hint
+        self.work, self.thorough, self.is_guided = work, thorough, is_guided
+        self.rows = np.arange(len(x))
 
-    def is_clear(theta: Array) -> Array:
-        """A climb that presses against a bound would otherwise creep along it."""
-        gaps = np.abs(theta[..., None] - numeric.limits)
-        return ~np.any(gaps < 1e-6 * np.abs(numeric.limits), axis=(1, 2))
+    def run(self, spread: Array | None) -> Tops:
+        found, is_settled = [], np.zeros(self.numeric.dimension, bool)
+        if self.numeric.is_unimodal:
+            found.append(self._from_guesses(self.rows, 1))
+            if found[0].converged.all():
+                return found[0]
+        try:
+            if self.numeric.responses is not None:
+                tops, is_settled = self._from_signal(spread)
+                found += tops
+        except Unsearchable:
+            if not self.is_guided:
+                raise
+            is_settled[:] = True
+        if not np.isnan(self.hint).all():
+            found.append(self._from_guesses(self.rows, 1, self.hint))
+        if not found or not is_settled.any():
+            found.append(self._from_guesses(self.rows, 16 if self.thorough else 4))
+        elif (
+            len(lost := np.flatnonzero(~self.best(Tops.joined(found)).converged)) and self.thorough
+        ):
+            found.append(self._from_guesses(lost, 8))
+        return self._explored(Tops.joined(found), is_settled)
 
-    tops, converged = maximise(
-        lambda theta, k: jet(theta, owner[k]), starts.reshape(len(owner), -1), within=is_clear
-    )
-    heights = np.nan_to_num(value(tops, owner), nan=-np.inf, neginf=-np.inf).reshape(len(rows), -1)
-    tops, converged = tops.reshape(starts.shape), converged.reshape(heights.shape)
-    for centre in (periods / 2, np.nan_to_num(hint)[:, None]):
-        moved = np.where(periods > 0, tops - periods * np.round((tops - centre) / periods), tops)
-        tops = np.where(
-            (moved >= numeric.limits[:, 0]) & (moved <= numeric.limits[:, 1]), moved, tops
+    def best(self, tops: Tops) -> Tops:
+        """For each row the highest; of equally high ones a maximum, and the nearest the hint."""
+        top = np.full(len(self.x), -np.inf)
+        np.maximum.at(top, tops.rows, tops.heights)
+        wins = tops.converged & (tops.heights >= (top - TIE * (1 + np.abs(top)))[tops.rows])
+        gaps = np.nan_to_num(np.abs(tops.theta - self.hint[tops.rows]), posinf=1e300)
+        ranks = np.where(wins, np.sum(gaps / (1 + gaps), axis=1), -tops.heights)
+        order = np.lexsort((ranks, ~wins, tops.rows))
+        return tops._replace(converged=wins).at(order[np.diff(tops.rows[order], prepend=-1) > 0])
+
+    def _heights(self, points: Array, rows: Array) -> Array:
+        """Of points (b, g, d) that belong to `rows` (b,)."""
+        flat, owner = points.reshape(-1, points.shape[-1]), np.repeat(rows, points.shape[1])
+        step = max(1, CHUNK // self.work)
+        parts = [
+            self.value(flat[k : k + step], owner[k : k + step]) for k in range(0, len(flat), step)
+        ]
+        heights = np.concatenate(parts).reshape(points.shape[:2])
+        return np.where(np.isfinite(heights), heights, -np.inf)
+
+    def _climbed(self, starts: Array, rows: Array) -> Tops:
+        limits = self.numeric.limits
+
+        def is_clear(theta: Array) -> Array:
+            """A climb that presses against a bound would otherwise creep along it."""
+            return ~np.any(np.abs(theta[..., None] - limits) < 1e-6 * np.abs(limits), axis=(1, 2))
+
+        def part(starts: Array, rows: Array) -> Tops:
+            within = is_clear if np.isfinite(limits).any() else None
+            theta, converged = maximise(lambda at, k: self.jet(at, rows[k]), starts, within=within)
+            return Tops(rows, theta, self._heights(theta[:, None], rows)[:, 0], converged)
+
+        step = max(1, 4 * CHUNK // (self.work * self.numeric.dimension))
+        return Tops.joined(
+            [part(starts[k:][:step], rows[k:][:step]) for k in range(0, len(rows), step)]
         )
-    best = heights.max(axis=1, keepdims=True)
-    winners = converged & (heights >= best - 1e-11 * (1 + np.abs(best)))
-    choice = np.where(winners, _oddness(tops, hint), np.inf).argmin(axis=1)
-    choice = np.where(winners.any(axis=1), choice, heights.argmax(axis=1))
-    return tops[np.arange(len(rows)), choice], winners.any(axis=1)
 
+    def _guesses(self, rows: Array) -> Array:
+        pool = guesses.data_pool(self.x[rows])
+        chosen = guesses.patterns(pool.shape[1], self.numeric.dimension)
+        return guesses.within(pool[:, chosen], self.numeric.limits)
 
-def _oddness(points: Array, hint: Array) -> Array:
-    """In [0, 1]: how far from the hint, or else how negative (early entries first) and large."""
-    weights = 0.5 ** np.arange(1, points.shape[-1] + 1)
-    distance = np.abs(points - np.nan_to_num(hint)[:, None])
-    unguided = (points < 0) + 1e-3 * distance / (1 + distance)
-    return np.where(np.isnan(hint)[:, None], 0.1 * unguided, distance / (1 + distance)) @ weights
+    def _from_guesses(self, rows: Array, count: int, hint: Array | None = None) -> Tops:
+        points = self._guesses(rows)
+        if hint is not None:
+            points = np.where(np.isnan(hint)[:, None], points, hint[:, None])
+            points = points if np.isnan(hint).any() else points[:, :1]
+        owners = np.repeat(rows, points.shape[1])
+        chosen = leaders(owners, self._heights(points, rows).ravel(), count, 1e-10)
+        return self._climbed(points.reshape(len(owners), -1)[chosen], owners[chosen])
 
+    def _from_signal(self, spread: Array | None) -> tuple[list[Tops], Array]:
+        """Climbs from the least-squares fits of the signal, and which parameters those place."""
+        numeric, responses = self.numeric, self.numeric.responses
+        assert responses is not None
+        guess = guesses.within(np.ones((1, numeric.dimension)), numeric.limits)
+        theta = np.where(np.isnan(self.hint), guess, self.hint)
+        found = [self._from_response(responses.first(self.x, theta, spread))]
+        for _ in range(0 if responses.is_exact else ROUNDS if self.thorough else 1):
+            best = self.best(Tops.joined(found))
+            found += map(self._from_response, responses.around(self.x, best.theta, spread))
+            if np.all(self.best(Tops.joined(found)).heights < best.heights + 1e-6):
+                break
+        signal = responses.signal
+        # Heavy tails give even an affine signal several maxima, which guesses may find.
+        is_sure = responses.is_exact or not isinstance(signal, Design)
+        return found, signal.settled & is_sure
 
-def _best(points: Array, heights: Array, count: int, hint: Array) -> Array:
-    """The highest `count` points of each row, with one of each set of equally high ones."""
-    heights = np.where(np.isfinite(heights), heights, -np.inf)
-    some = min(8 * count, heights.shape[1])
-    order = np.argpartition(-heights, some - 1, axis=1)[:, :some]
-    points, heights = (
-        np.take_along_axis(points, order[..., None], 1),
-        np.take_along_axis(heights, order, 1),
-    )
-    order = np.argsort(-heights + 1e-10 * np.abs(heights) * _oddness(points, hint), axis=1)
-    heights = np.take_along_axis(heights, order, 1)
-    repeats = np.abs(np.diff(heights, axis=1, prepend=np.inf)) < 1e-10 * np.abs(heights)
-    fresh = np.argsort(repeats, axis=1, kind="stable")[:, :count]
-    return np.take_along_axis(points, np.take_along_axis(order, fresh, 1)[..., None], 1)
+    def _from_response(self, response: Response) -> Tops:
+        numeric, responses, (y, whiten) = self.numeric, self.numeric.responses, response
+        assert responses is not None
+        signal, y = responses.signal, np.nan_to_num(y, posinf=0, neginf=0)
+        if isinstance(signal, Design):
+            subsets = 8 if self.thorough and not responses.is_exact else 0
+            rows, theta, noise = signal.least_squares(y, whiten.root, subsets)
+            return self._climbed(self._completed(theta, rows, noise), rows)
+        pursuit = Pursuit(numeric.scans, y, whiten, self.thorough)
+        fits = pursuit.run(signal.point(self.hint), self.is_guided)
+        if responses.is_exact:
+            fits = fits.at(fits.heights >= 1.01 * fits.best(1).heights[fits.rows])
+        fits = fits if self.thorough else fits.best(2)
+        y, theta = y[fits.rows], np.empty(fits.points.shape)
+        noise, rest = np.sqrt(-2 * fits.heights / y.shape[1]), np.arange(len(y))
+        # A fit that gives a negative rate is flattened until it does not.
+        for share in (0, 0.3, 0.6, 0.9):
+            flatter = y[rest] + share * (y[rest].mean(axis=1, keepdims=True) - y[rest])
+            own = fits.at(rest)
+            coefficients = signal.solve(whiten(flatter), own.points, own.placed, whiten)[0]
+            found = signal.parameters(own.points, coefficients)
+            theta[rest] = self._completed(found, own.rows, noise[rest])
+            if responses.is_exact:
+                break
+            if not len(rest := rest[np.isinf(self._heights(theta[rest, None], own.rows)[:, 0])]):
+                break
+        return self._climbed(theta, fits.rows)
 
+    def _completed(self, theta: Array, rows: Array, noise: Array) -> Array:
+        """θ within its limits, with guesses for what is NaN: mostly, the level of the noise."""
+        limits = self.numeric.limits
+        theta = guesses.clipped(theta, limits)
+        if not len(rest := np.flatnonzero(np.isnan(theta).any(axis=0))):
+            return theta
+        pool = guesses.noise_pool(noise)
+        chosen = guesses.patterns(pool.shape[1], len(rest))
 
-def _heights(value: Value, points: Array, rows: Array, work: int) -> Array:
-    flat, owner = points.reshape(-1, points.shape[-1]), np.repeat(rows, points.shape[1])
-    step = max(1, CHUNK // work)
-    parts = [value(flat[k : k + step], owner[k : k + step]) for k in range(0, len(flat), step)]
-    return np.concatenate(parts).reshape(points.shape[:2])
+        def filled(some: Array | slice, chosen: Array) -> Array:
+            points = np.repeat(theta[some, None], len(chosen), axis=1)
+            guessed = guesses.within(pool[some][:, chosen], limits[rest])
+            points[..., rest] = np.where(np.isnan(points[..., rest]), guessed, points[..., rest])
+            return points
 
+        # The way to write the noise that suits the first few fits suits them all.
+        pilot = slice(1 if self.work > 10**4 else 4)
+        heights = self._heights(filled(pilot, chosen), rows[pilot])
+        scores = np.maximum(heights - heights.max(axis=1, keepdims=True), -1e100)
+        return filled(slice(None), chosen[[np.nansum(scores, axis=0).argmax()]])[:, 0]
 
-def _guesses(numeric: Compiled, x: Array, hint: Array) -> Array:
-    """(b, g, d): mixtures of plain numbers and of the data's own location and scale."""
-    x = np.abs(x) if np.iscomplexobj(x) else x
-    d, mean, sd = numeric.dimension, x.mean(axis=1), x.std(axis=1)
-    plain = [np.full(len(x), number) for number in (0, 1, 0.5, 0.1, -1, 5)]
-    quantiles = np.quantile(x, [0.5, 0.25, 0.75, 0.05, 0.95], axis=1)
-    pool = np.stack(
-        [*plain, mean, sd, sd**2, 1 / mean, sd**-2, np.log(np.abs(mean)), *quantiles], 1
-    )
-    rng, size = np.random.default_rng(0), pool.shape[1]
-    patterns = [
-        np.tile(np.arange(size)[:, None], d),
-        np.eye(d, dtype=int)[:64],
-        1 - np.eye(d, dtype=int)[:64],
-    ]
-    choices = np.unique(np.concatenate([*patterns, rng.integers(size, size=(48, d))]), axis=0)
-    guesses, (low, high) = pool[:, choices], numeric.limits.T
-    inside = np.where(
-        np.isfinite(high),
-        high - np.abs(guesses) - (guesses == 0),
-        low + np.abs(guesses) + (guesses == 0),
-    )
-    inside = np.where(
-        np.isfinite(high - low), low + (high - low) * rng.random(choices.shape), inside
-    )
-    guesses = np.where((guesses > low) & (guesses < high), guesses, inside)
-    hinted = np.where(np.isnan(hint)[:, None], guesses, hint[:, None])
-    return guesses if np.isnan(hint).all() else np.concatenate([hinted, guesses], axis=1)
+    def _explored(self, tops: Tops, is_settled: Array) -> Tops:
+        """Scan the other locations and periodic parameters, until climbs agree on the best."""
+        if self.numeric.is_unimodal or is_settled.all():
+            return tops
+        axes = [(own, a) for own, a in self.numeric.rough_axes if not is_settled[own[a.place]]]
+        rng, fresh = np.random.default_rng(0), [tops]
+        for _ in range(ROUNDS if axes else 0):
+            best, starts = self.best(tops), []
+            scattered = np.repeat(
+                best.theta[:, None], 24 if self.thorough else 2 * len(axes), axis=1
+            )
+            if self.thorough:
+                others = self._guesses(self.rows)
+                scattered[:, ::3] = others[:, rng.choice(others.shape[1], 8)]
+            for own, axis in axes:
+                try:
+                    values = axis.candidates(best.theta[:, own], self.x)
+                except Unsearchable:
+                    if not self.is_guided:
+                        raise
+                    return tops
+                points = np.repeat(best.theta[:, None], values.shape[1], axis=1)
+                points[..., own[axis.place]] = values
+                peaks = highest(local_maxima(self._heights(points, self.rows)), 2 + self.thorough)[
+                    0
+                ]
+                starts.append(points[self.rows[:, None], peaks])
+                scattered[..., own[axis.place]] = values[
+                    :, rng.choice(values.shape[1], scattered.shape[1])
+                ]
+            near, far = (
+                self._climbed(part.reshape(-1, part.shape[2]), np.repeat(self.rows, part.shape[1]))
+                for part in (np.hstack(starts), scattered)
+            )
+            tops, fresh = Tops.joined([tops, near, far]), [*fresh, far]
+            is_stable = np.all(self.best(tops).heights < best.heights + 1e-6)
+            if not self.thorough or (is_stable and self._hits(tops, Tops.joined(fresh)).min() >= 3):
+                break
+        if self.thorough and not self.is_guided and not is_settled.any():
+            maxima = tops.at(tops.converged)
+            counts = (
+                np.bincount(
+                    maxima.rows[leaders(maxima.rows, maxima.heights, 9, 1e-8)], None, len(self.x)
+                )
+                if len(maxima.rows)
+                else 0
+            )
+            is_lone = (self._hits(tops, Tops.joined(fresh)) < 2) & self.best(tops).converged
+            if np.any(is_lone & (counts > 2)):
+                raise Unsearchable(
+                    "climbs from different starts do not agree on the highest maximum"
+                )
+        return tops
+
+    def _hits(self, tops: Tops, fresh: Tops) -> Array:
+        """How many of the `fresh` climbs reached the best of each row."""
+        top = self.best(tops).heights[fresh.rows]
+        return np.bincount(fresh.rows, fresh.heights > top - 1e-8 * (1 + np.abs(top)))

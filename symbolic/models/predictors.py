@@ -31,18 +31,21 @@ class Chained:
 
 
 @lru_cache(maxsize=256)
-def chained(model: Model) -> Chained | None:
-    """Of a model in scalar parameters; None unless its observations are independent."""
+def chained(model: Model, is_diagonal: bool = False) -> Chained | None:
+    """None unless the observations are independent, as `is_diagonal` says that a Gaussian's are.
+
+    The parameters are scalars, but for those of a Gaussian's affine mean.
+    """
     if model.draws is not None:
-        return _cut(unrolled(model.draws.term, model.blocks), model.blocks)
+        term = unrolled(model.draws.term, model.blocks)
+        return None if _hides(term, model.blocks) else _cut(term, model.blocks)
     if model.mean is None or model.mean.cols != model.data.cols:
         return None
-    variance = model.variance
-    if variance is None and model.data.cols == 1:
-        variance = _diagonal(model.cov)
+    variance = _variances(model, is_diagonal) if model.variance is None else model.variance
     if variance is None:
         return None
-    mean = as_column(model.mean, model.blocks)
+    is_scalar = all(block.is_Symbol for block in model.blocks)
+    mean = as_column(model.mean, model.blocks) if is_scalar else model.mean
     if not (mean.is_Matrix or variance.is_Matrix or model.complex):
         return _cut(normal_term(mean, variance), model.blocks)
     symbols = (_symbol(0), _symbol(1))
@@ -52,10 +55,18 @@ def chained(model: Model) -> Chained | None:
     return Chained(normal_term(symbols[0], variance / (1 + model.complex)), symbols[:1], (mean,))
 
 
-def _diagonal(cov: Any) -> Any:
-    """The diagonal of a matrix that has nothing off it, as a column."""
-    is_diagonal = isinstance(cov, sp.MatrixBase) and cov.is_diagonal()
-    return sp.ImmutableMatrix(cov.diagonal().T) if is_diagonal else None
+def _variances(model: Model, is_diagonal: bool) -> Any:
+    """Of each entry of Gaussian data whose covariance is diagonal."""
+    cov, columns = model.cov, model.data.cols
+    if isinstance(cov, sp.MatrixBase) and columns == 1 and cov.is_diagonal():
+        return sp.ImmutableMatrix(cov.diagonal().T)
+    return sp.MatMul(cov, sp.OneMatrix(cov.rows, columns)) if is_diagonal else None
+
+
+def _hides(expr: sp.Expr, params: Sequence[Any]) -> bool:
+    """Whether parameters are inside a sum or an array, where they cannot be told apart."""
+    arrays = expr.atoms(sp.Sum, sp.Product, sp.Trace, sp.Determinant, sp.Indexed, MatrixElement)
+    return any(array.has(*params) for array in arrays)
 
 
 def as_column(matrix: Any, params: Sequence[Any]) -> Any:
@@ -68,7 +79,7 @@ def as_column(matrix: Any, params: Sequence[Any]) -> Any:
         if is_plain and not isinstance(matrix, sp.MatrixBase) and not matrix.has(sp.Inverse):
             entry = unrolled(matrix[INDEX, 0], params)
             entry = None if entry.has(sp.Sum, sp.ImmutableMatrix, sp.KroneckerDelta) else entry
-    return matrix if entry is None else unrolled(entry, params)
+    return matrix if entry is None or _hides(entry := unrolled(entry, params), params) else entry
 
 
 def unrolled(expr: sp.Expr, params: Sequence[Any]) -> sp.Expr:
