@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
+import postselect as ps
 from postselect.audit.bench import (
     INTERPRETATIONS,
     NAIVE,
@@ -19,6 +20,7 @@ from postselect.audit.bench import (
     outer,
 )
 from postselect.audit.cases import GENERAL, ONE_CANDIDATE, defined, per_region, tried
+from postselect.audit.findings import GRADIENT_IN_MEAN, MISSING_INVERSE
 from postselect.audit.unbiasedness import (
     NONLINEAR,
     local_affine_bound,
@@ -28,11 +30,9 @@ from postselect.audit.unbiasedness import (
 )
 from postselect.checking.claims import Claim
 from postselect.numeric.arrays import Array
-from postselect.symbolic.matrices.calculus import gradient as exact_gradient
 from postselect.symbolic.models.expectations import expectation
-from postselect.symbolic.models.model import Model
 
-INFORMATION = "symbolic.selection.interpretations.information"
+INFORMATION = "Problem.bound"
 
 
 def own_score(r: Region, theta: Array) -> Function:
@@ -124,7 +124,7 @@ def vanishing_gradient(equation: int, name: str, pdf: str) -> Claim:
     return tried(
         f"before-{equation}", f"at the pseudo-true vector, ∇log {pdf}(x; θ) = 0",
         per_region(lambda b, k, r: b.score(name, k, b.vartheta(name, k))(r.observed)), 0,
-        expect="refuted",
+        expect="refuted", finding=GRADIENT_IN_MEAN,
         note=f"The gradient vanishes in conditional mean, not at each x. "
         f"That is all that ({equation}) needs.",
         correction=tried("mean", f"E[∇log {pdf} | Ψ = k] = 0", in_mean, lambda b: 1 + 0 * b.theta),
@@ -163,8 +163,8 @@ x = sp.Symbol("x", real=True)
 _mean = sp.MatrixSymbol("varphi", sp.Symbol("N", integer=True, positive=True), 1)
 _y = sp.Symbol("y", positive=True)
 ORACLES = {
-    "x itself, for the mean of N(φ, σ²I)": lambda: Model.gaussian(_mean, sigma**2, _mean),
-    "y itself, for the mean of an exponential": lambda: Model(-sp.log(phi) - _y / phi, _y, phi),
+    "x itself, for the mean of N(φ, σ²I)": lambda: ps.Model.gaussian(_mean, sigma**2, _mean),
+    "y itself, for the mean of an exponential": lambda: ps.Model(-sp.log(phi) - _y / phi, _y, phi),
 }
 
 
@@ -173,7 +173,7 @@ def oracle(build: Any) -> tuple[Any, Any]:
     """The MSE of the data as an estimate of φ, and the Fisher information."""
     model = build()
     (mean,) = model.blocks
-    vectors = model.data - mean, exact_gradient(model.log_pdf, mean)
+    vectors = model.data - mean, ps.gradient(model.log_pdf, mean)
     return tuple(expectation(v * v.T if v.is_Matrix else v**2, model) for v in vectors)
 
 
@@ -182,7 +182,7 @@ def oracle_bound(id: str | int, says: str) -> Claim:
         return oracle(build)[0], oracle(build)[1] ** -1
 
     return Claim(
-        id, oracle, None, ">=", says=says, on=ORACLES, expect="refuted",
+        id, oracle, None, ">=", says=says, on=ORACLES, expect="refuted", finding=MISSING_INVERSE,
         note="Evidently a misprint: (79) lacks the inverse. For N(φ, σ²I) with σ² = 1, as in the "
         "figures, it makes no difference.",
         correction=Claim("inverse", inverted, None, ">=", says="MSE ⪰ E[ssᵀ]⁻¹", on=ORACLES),
@@ -223,7 +223,7 @@ CLAIMS = [
         note="As for (6), with every expectation given Ψ = k. The first two cases have one "
         "candidate, and the third has a selection.",
     ),
-    defined(58, "MCRB⁽ᵏ⁾ = A⁻¹BA⁻¹", "numeric.linalg.sandwich"),
+    defined(58, "MCRB⁽ᵏ⁾ = A⁻¹BA⁻¹", "Problem.bound"),
     defined(59, "B⁽ᵏ⁾, the expected outer product of the score given Ψ = k", INFORMATION),
     defined(60, "φ̂ = Σ φ_k(θ̂⁽ᵏ⁾)·1{x ∈ A_k}", "Problem.estimate"),
     defined(61, "the MSE of φ̂", "Problem.risk"),

@@ -13,8 +13,6 @@ SIGMA, GAMMA = 0.7, 1.5
 H = np.array([[1.0], [2.0]])
 PHI = np.array([0.9, -0.2])
 TOLERANCE = 1e-7
-GIVEN_K = "numeric.selection.simulation.RegionSimulation"
-"""The class of `problem.simulate(...).models[k]`."""
 
 
 def _normal(x: Array, mean: Any, sigma: Any = SIGMA) -> Array:

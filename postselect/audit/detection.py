@@ -9,16 +9,11 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
+import postselect as ps
 from postselect.audit import cases
 from postselect.audit.bench import INTERPRETATIONS, NAIVE, NORMALIZED, SELECTIVE, Bench, outer
 from postselect.audit.cases import DETECTION, defined, per_region, tried
 from postselect.checking.claims import Claim
-from postselect.numeric.bridge.functions import lambdify
-from postselect.problems.subspace import subspace_detection
-from postselect.symbolic.matrices.calculus import hessian
-from postselect.symbolic.matrices.simplify import simplify
-from postselect.symbolic.matrices.projectors import projector
-from postselect.symbolic.matrices.structure import positive_definite
 from postselect.symbolic.matrices.trees import replaced
 from postselect.symbolic.models.expectations import expectation
 from postselect.symbolic.selection import subspace
@@ -26,8 +21,8 @@ from postselect.symbolic.selection.subspace import H, M, N, gamma, phi, sigma
 from postselect.symbolic.special import Ncx2LogCdf
 
 x = sp.MatrixSymbol("x", N, 1)
-theta, mu, Sigma = subspace.theta, sp.MatrixSymbol("mu", N, 1), positive_definite("Sigma", N)
-P, r, I = projector("P_perp", N, rank=N - M, annihilates=H), N - M, sp.Identity(N)  # noqa: E741
+theta, mu, Sigma = subspace.theta, sp.MatrixSymbol("mu", N, 1), ps.positive_definite("Sigma", N)
+P, r, I = ps.projector("P_perp", N, rank=N - M, annihilates=H), N - M, sp.Identity(N)  # noqa: E741
 LEAST_SQUARES = (H.T * H).I * H.T
 
 
@@ -47,7 +42,7 @@ drop = F(r, lambda_2) - F(r + 2, lambda_2)
 
 @cache
 def problem() -> Any:
-    return subspace_detection(cases.H, cases.GAMMA, cases.SIGMA)
+    return ps.subspace_detection(cases.H, cases.GAMMA, sigma=cases.SIGMA)
 
 
 def ours(expr: Any) -> Any:
@@ -74,7 +69,7 @@ def maximiser(name: str, k: int, data: Any) -> Any:
 def profile(k: int) -> Any:
     """The greatest log f_k."""
     params = problem().derive(NAIVE)[k - 1].params
-    return replaced(derived(NAIVE, k, "log_pdf"), {params: simplify(maximiser(NAIVE, k, x))})
+    return replaced(derived(NAIVE, k, "log_pdf"), {params: ps.simplify(maximiser(NAIVE, k, x))})
 
 
 def excess_mean(k: int) -> Any:
@@ -101,7 +96,7 @@ def score_equation(name: str, data: Any, formula: Any) -> tuple[str, Any, Any]:
 def information(name: str, log_z: Any) -> list[tuple[str, Any, Any]]:
     second = -I / sigma**2
     if log_z is not None:
-        second = sp.MatAdd(second, sp.MatMul(-1, hessian(log_z, theta)))
+        second = sp.MatAdd(second, sp.MatMul(-1, ps.hessian(log_z, theta)))
     return [
         ("k = 1", -H.T * H / sigma**2, lambda: derived(name, 1, "A")),
         ("k = 2", second, lambda: derived(name, 2, "A")),
@@ -120,9 +115,22 @@ def moment(field: str) -> Any:
         formula = getattr(problem().derive(NAIVE)[k], field)
         args = [phi, subspace.P, sigma, gamma, subspace.r]
         across = np.eye(2) - cases.H @ np.linalg.pinv(cases.H)
-        return lambdify(args, formula)(b.phi, across, cases.SIGMA, cases.GAMMA, 1)
+        return ps.lambdify(args, formula)(b.phi, across, cases.SIGMA, cases.GAMMA, 1)
 
     return per_region(side)
+
+
+def curvature(name: str, log_z: Any) -> list[Claim]:
+    """Both sides of (101) and (102) come from one calculus, so one also meets its definition."""
+
+    def formula(b: Bench) -> Any:
+        numbers = b.regions[1].theta, np.eye(2) - cases.H @ np.linalg.pinv(cases.H)
+        A = information(name, log_z)[1][1]
+        return ps.lambdify([theta, P, M, sigma, gamma], A)(*numbers, 1, cases.SIGMA, cases.GAMMA)
+
+    return by_quadrature(
+        "it is (56), for k = 2", formula, lambda b: b.A(name, 1, b.regions[1].theta)
+    )
 
 
 def solves(name: str, field: str) -> list[Claim]:
@@ -150,7 +158,7 @@ def combined(b: Bench) -> tuple[Any, Any]:
 
 CLAIMS = [
     defined(80, "x = φ + w, with white Gaussian noise", "subspace_detection"),
-    defined(81, "the two hypotheses", "symbolic.selection.subspace.models"),
+    defined(81, "the two hypotheses", "subspace_detection"),
     printed(
         82, "the GLRT compares xᵀP⊥x/σ² with γ",
         ("twice the log likelihood ratio", sp.Trace(x.T * (I - H * LEAST_SQUARES) * x) / sigma**2,
@@ -205,7 +213,7 @@ CLAIMS = [
         asides=solves(NAIVE, "pseudo_true"),
     ),
     defined(
-        94, "μ⁽ᵏ⁾ = E[x | Ψ = k]", "symbolic.selection.interpretations.conditional_moments",
+        94, "μ⁽ᵏ⁾ = E[x | Ψ = k]", "Problem.derive",
         asides=by_quadrature(
             "its closed form is φ + σ²∇log p_k",
             moment("conditional_mean"), per_region(lambda b, k, g: b.given(k, lambda x: x)),
@@ -232,8 +240,14 @@ CLAIMS = [
         ("k = 2", -I / sigma**2, lambda: derived(NAIVE, 2, "hessian")),
     ),
     printed(100, "A_I is −HᵀH/σ², or −I/σ²", *information(NAIVE, None)),
-    printed(101, "A_II is −HᵀH/σ², or −I/σ² − ∇²log α", *information(NORMALIZED, sp.log(alpha))),
-    printed(102, "A_III is −HᵀH/σ², or −I/σ² − ∇²log π₂", *information(SELECTIVE, sp.log(pi_2))),
+    printed(
+        101, "A_II is −HᵀH/σ², or −I/σ² − ∇²log α", *information(NORMALIZED, sp.log(alpha)),
+        asides=curvature(NORMALIZED, sp.log(alpha)),
+    ),
+    printed(
+        102, "A_III is −HᵀH/σ², or −I/σ² − ∇²log π₂", *information(SELECTIVE, sp.log(pi_2)),
+        asides=curvature(SELECTIVE, sp.log(pi_2)),
+    ),
     printed(
         103, "every B is HᵀΣ⁽¹⁾H/σ⁴, or Σ⁽²⁾/σ⁴",
         *(
@@ -244,7 +258,7 @@ CLAIMS = [
         asides=[claim for name in INTERPRETATIONS for claim in solves(name, "mcrb")],
     ),
     defined(
-        104, "Σ⁽ᵏ⁾ = Cov[x | Ψ = k]", "symbolic.selection.interpretations.conditional_moments",
+        104, "Σ⁽ᵏ⁾ = Cov[x | Ψ = k]", "Problem.derive",
         asides=by_quadrature(
             "its closed form is σ²I + σ⁴∇²log p_k",
             moment("conditional_covariance"),

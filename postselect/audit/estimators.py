@@ -16,7 +16,6 @@ from postselect.audit.bench import (
 )
 from postselect.audit.cases import (
     CONSTANT_PI,
-    GIVEN_K,
     ONE_CANDIDATE,
     VANISHING_PI,
     defined,
@@ -101,7 +100,7 @@ CLAIMS = [
         per_region(lambda b, k, r: others(b, k, b.stacked(k, r.theta))),
         note="The minimiser need not be unique, or attained: only the value (33) is used.",
     ),
-    defined(33, "the least π_k", "numeric.selection.minima.Floors"),
+    defined(33, "the least π_k", "Problem.estimate"),
     tried(
         34, "at those minima, α = α_k = π_k + Σ min π_l",
         per_region(lambda b, k, r: alpha_k(b, k, b.own(b.estimate(NORMALIZED, k), k))),
@@ -135,7 +134,7 @@ CLAIMS = [
         "remark-3", "where every other π_l falls to zero, MSNL is PSML",
         estimate(NORMALIZED), estimate(SELECTIVE), on=VANISHING_PI,
     ),
-    defined(39, "the MSE given Ψ = k, which the paper takes at ϑ⁽ᵏ⁾", f"{GIVEN_K}.mse"),
+    defined(39, "the MSE given Ψ = k, which the paper takes at ϑ⁽ᵏ⁾", "Problem.simulate"),
     defined(40, "the k-th pseudo-true vector", "Problem.bound"),
     tried(
         41, "p(x | Ψ = k) = p(x)/p_k on A_k",
@@ -155,8 +154,8 @@ CLAIMS = [
         maximiser(lambda b, k, r, t: b.given(k, b.log_assumed(SELECTIVE, b.stacked(k, t)))),
         pseudo_true(SELECTIVE),
     ),
-    defined(44, "the MSE about ϑ⁽ᵏ⁾, given Ψ = k", f"{GIVEN_K}.mse"),
-    defined(45, "PSMS-unbiasedness, E[θ̂ | Ψ = k] = ϑ⁽ᵏ⁾", f"{GIVEN_K}.bias"),
+    defined(44, "the MSE about ϑ⁽ᵏ⁾, given Ψ = k", "Problem.simulate"),
+    defined(45, "PSMS-unbiasedness, E[θ̂ | Ψ = k] = ϑ⁽ᵏ⁾", "Problem.simulate"),
     tried(
         46, "ϑ_I = argmax E[log f_k | k]", maximiser(mean_log_f), pseudo_true(NAIVE),
         note="Here, and in (50) to (52), the θ in f_k(x; θ) is θ⁽ᵏ⁾.",

@@ -5,13 +5,12 @@ from typing import Any
 import numpy as np
 
 from postselect.audit.bench import NAIVE, NORMALIZED, SELECTIVE, Bench, Region, argmax
-from postselect.audit.cases import GIVEN_K, ONE_CANDIDATE, defined, per_region, tried
+from postselect.audit.cases import ONE_CANDIDATE, defined, per_region, tried
 from postselect.audit.unbiasedness import ONE_TRUE_PDF, local_mcrb, unbiased_at_one_pdf
 from postselect.numeric.arrays import Array
 from postselect.symbolic.selection.interpretations import PSI, assumed_pdf
 
-PDF = "symbolic.selection.interpretations.assumed_pdf"
-BOUND = "information.InformationBound"
+PDF, BOUND = "Problem.derive", "mcrb"
 
 
 def alpha(b: Bench) -> Any:
@@ -46,7 +45,7 @@ def toolkit(name: str, c: Any = lambda b: b.c) -> Any:
 
 
 CLAIMS = [
-    defined(1, "the pseudo-true vector minimises the KL divergence", f"{BOUND}.pseudo_true"),
+    defined(1, "the pseudo-true vector minimises the KL divergence", BOUND),
     defined(
         2, "the KL divergence", "audit.bench.Bench.divergence",
         note="Only the audit evaluates it. The toolkit maximises (3) and (43), which have the same "
@@ -58,17 +57,17 @@ CLAIMS = [
         lambda b: b.overall_pseudo_true(NAIVE),
         on=ONE_CANDIDATE, note="Ω under the argmax is the Ω_θ of (1).",
     ),
-    defined(4, "the misspecified MSE, which is (44) with one candidate", f"{GIVEN_K}.mse"),
+    defined(4, "the misspecified MSE, which is (44) with one candidate", "Problem.simulate"),
     defined(5, "the MML estimator", "fit"),
     unbiased_at_one_pdf(
         6, "MSMSE ⪰ A⁻¹BA⁻¹ for every MS-unbiased estimator",
         note=ONE_TRUE_PDF, correction=local_mcrb(ONE_CANDIDATE),
     ),
-    defined(7, "A, the expected Hessian", f"{BOUND}.A"),
-    defined(8, "B, the expected outer product of the score", f"{BOUND}.B"),
+    defined(7, "A, the expected Hessian", BOUND),
+    defined(8, "B, the expected outer product of the score", BOUND),
     defined(9, "the selection regions A_k", "Problem.select"),
     defined(10, "p_k, the true probability of selection", "Problem.probabilities"),
-    defined(11, "π_k, the probability of selection under candidate k", "Rule.log_probability"),
+    defined(11, "π_k, the probability of selection under candidate k", "Rule"),
     tried(
         12, "Σ p_k = ∫p = 1",
         lambda b: [b.p.sum(), b.integral(lambda x: np.exp(b.log_p(x)))], [1, 1],

@@ -7,6 +7,7 @@ import numpy as np
 import sympy as sp
 
 from postselect import lepski
+from postselect.audit.findings import NOT_GENERAL
 from postselect.checking.claims import Claim
 from postselect.numeric.arrays import Array
 
@@ -120,6 +121,7 @@ CLAIMS = [
     Claim(
         "lepski-neighbours", lambda T: abs(by_neighbours(T, UNIT)), 6, "<=", on={DRIFTING: DRIFT},
         says="(a shortcut) comparing only neighbours keeps the 6s_j* guarantee", expect="refuted",
+        label=NOT_GENERAL,
         note="The source warns of this: small steps add up to a large drift.",
         correction=Claim(
             "all", lambda T: abs(lepski.select(T, UNIT).estimate), 6, "<=", on={DRIFTING: DRIFT},
@@ -129,6 +131,7 @@ CLAIMS = [
     Claim(
         "lepski-confidence-radius", coverage, None, ">=", on={SMALL_BIAS: lambda s, j: s[j]},
         says="(a shortcut) the selected threshold is a 1 − δ confidence radius", expect="refuted",
+        label=NOT_GENERAL,
         note="The source warns of this: a coarse estimate can pass with a bias far above its own "
         "threshold.",
         correction=Claim(

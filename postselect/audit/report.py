@@ -13,12 +13,13 @@ TITLE = "Audit of the paper"
 PREFACE = """\
 This is the output of `postselect verify` on Harel and Routtenberg, "Non-Bayesian
 Post-Model-Selection Estimation as Estimation Under Model Misspecification", and on the argument
-for Lepski's rule. Each verdict is computed, and is on the statement as printed. We may have
-misread the authors' intent; where a statement fails, a form that holds is offered beside it.
-A general statement that `agrees` was tried on the problems named: evidence, and not a proof.
+for Lepski's rule. The estimators, pseudo-true vectors and information matrices hold as printed, as
+does every formula of Section VII. There are six findings: two theorems need a condition, there are
+three slips, and there is one caveat. We may have misread the authors' intent; where a statement
+fails, a form that holds is offered beside it.
 
-The estimators, pseudo-true vectors and information matrices hold as printed, as does every formula
-of Section VII. The comments are of three kinds. The bounds (6), (57), (63) and (65) need stronger
-conditions than are stated. (79) and three sentences have slips that change no result. And what
-Section VII-D observes in its figures is not true of every φ. The two refuted entries on Lepski's
-rule are shortcuts that its source itself warns against."""
+- `does not generalise` is no fault of the source. The authors report what their simulations showed,
+  and we tried it for other φ. The two such entries on Lepski's rule are shortcuts that its source
+  warns against.
+- `definition` is not a numerical check. It only names the part of the toolkit that implements it.
+- `agrees` means that the statement held on the problems named: evidence, and not a proof."""

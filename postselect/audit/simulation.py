@@ -5,15 +5,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+import postselect as ps
+from postselect.audit.bench import rule
 from postselect.audit.cases import tried
+from postselect.audit.findings import BIASED_ESTIMATORS, EXCHANGED_INDICES, NOT_GENERAL
 from postselect.checking.claims import Claim
 from postselect.numeric.arrays import Array
-from postselect.problems.subspace import subspace_detection
-from postselect.symbolic.selection.interpretations import ESTIMATORS
 
 H = np.array([[1.0, 0.0], [1.0, 1.0], [0.0, 1.0], [1.0, -1.0]])
 ALONG, ACROSS = H @ [0.5, -1.0], np.array([1.0, -1.0, 1.0, 0.0]) / np.sqrt(3)
 SMALLEST, LARGEST = 1e-12, 400.0
+ESTIMATORS = {"msl": "naive", "msnl": "normalized", "psml": "selective"}
 NAMES = [name.upper() for name in ESTIMATORS]
 
 
@@ -28,7 +30,7 @@ class Setting(NamedTuple):
 
     @property
     def problem(self) -> Any:
-        return subspace_detection(H, self.gamma, self.sigma)
+        return ps.subspace_detection(H, self.gamma, sigma=self.sigma)
 
 
 def settings(*rows: tuple[float, float, float]) -> dict[str, Setting]:
@@ -88,6 +90,22 @@ def conventional(s: Setting) -> Array:
     return np.kron(np.eye(6), s.sigma**2 * kept + np.outer(bias, bias))
 
 
+def integrated_mse(s: Setting, estimator: str) -> Array:
+    """The MSE by quadrature over the plane orthogonal to H. Along H, each estimator is x itself.
+
+    The toolkit's exact risks and bounds may share code, so neither is evidence for the other.
+    """
+    plane = np.linalg.svd(H)[0][:, 2:]
+    edge, angles = s.sigma * np.sqrt(s.gamma), np.linspace(0, 2 * np.pi, 64, endpoint=False)
+    radii, weights = rule(0, edge, edge, edge + 12 * s.sigma, count=100)
+    directions = np.column_stack([np.cos(angles), np.sin(angles)]) @ plane.T
+    x = (ALONG + radii[..., None] * directions).reshape(-1, 4)
+    density = np.exp(-((x - s.phi) ** 2).sum(axis=1) / (2 * s.sigma**2)) / s.sigma**2
+    mass = np.repeat(radii[:, 0] * weights, len(angles)) * density / len(angles)
+    error = s.problem.estimate(x, estimator).phi - s.phi
+    return s.sigma**2 * H @ np.linalg.pinv(H) + (error.T * mass) @ error
+
+
 def extremes(s: Setting) -> Array:
     """p₁ at the smallest γ, and p₂ at the largest."""
     ends = (s._replace(gamma=gamma).problem.probabilities(s.phi) for gamma in (SMALLEST, LARGEST))
@@ -106,7 +124,7 @@ ENDS = {"N = 4, M = 2, σ = 0.5, λ = 0": Setting(0.5, 0, 1), "σ = 2, λ = 9": 
 CLAIMS = [
     in_order(
         "VII-D-ranking", "in the trace of the MSE, PSML ≤ MSNL ≤ MSL, read as true of every φ", FAR,
-        expect="refuted",
+        expect="refuted", label=NOT_GENERAL,
         note="The paper reports this of its figures, and repeats it in its conclusions. The φ of "
         "Figure 3 is not given, and we do not doubt the figure. But the order depends on φ, and "
         "far from the subspace it is reversed.",
@@ -117,7 +135,7 @@ CLAIMS = [
     tried(
         "VII-D-validity", "each estimator's MSE is at least its PS-MCRB, in trace",
         mse_and_bound, None, ">=", on=per_estimator(settings((1, 9, 4), (1, 0, 8))),
-        expect="refuted",
+        expect="refuted", finding=BIASED_ESTIMATORS,
         note="MSNL and PSML are not PSMS-unbiased, so their bounds do not cover them. The case "
         "λ = 0 is the setting of Figure 2, whatever H and θ were drawn; there the shortfall is too "
         "small to see in a plot. Problem.biased_bound covers all three estimators.",
@@ -129,9 +147,15 @@ CLAIMS = [
         asides=[
             tried(
                 "naive", "the naive PS-MCRB is exactly MSL's MSE",
-                lambda s: (results(s, "bound")[0].matrix, results(s, "risk")[0].matrix),
+                lambda s: (results(s, "bound")[0].matrix, integrated_mse(s, "msl")),
                 on=FAR | NEAR,
-            )
+            ),
+            tried(
+                "risks", "the exact MSEs used in these entries are those of the estimators",
+                lambda s: np.vstack([risk.matrix for risk in results(s, "risk")]),
+                lambda s: np.vstack([integrated_mse(s, name) for name in ESTIMATORS]),
+                on=FAR | NEAR,
+            ),
         ],
     ),
     tried(
@@ -154,7 +178,7 @@ CLAIMS = [
     ),
     tried(
         "VII-D-extremes", "p₁ ≈ 1 for the smallest γ, and p₂ ≈ 1 for the largest",
-        extremes, [1, 1], on=ENDS, expect="refuted",
+        extremes, [1, 1], on=ENDS, expect="refuted", finding=EXCHANGED_INDICES,
         note="Evidently a slip of the pen: the indices are exchanged. The sentences that "
         "follow have them right.",
         correction=tried(
@@ -170,7 +194,9 @@ CLAIMS = [
     tried(
         "VIII-lowest-bound", "the selective bound is the lowest, read as true of every φ",
         lambda s: traces(s, "bound")[2], lambda s: traces(s, "bound")[:2].min(), "<=",
-        on=FAR, expect="refuted", note="Like the order of the MSEs, this depends on φ.",
+        on=FAR, expect="refuted", label=NOT_GENERAL,
+        note="The paper reports this of its simulations. Like the order of the MSEs, it depends "
+        "on φ.",
         correction=tried(
             "near", "it does so for φ in the subspace",
             lambda s: traces(s, "bound")[2], lambda s: traces(s, "bound")[:2].min(), "<=",

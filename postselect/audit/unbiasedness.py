@@ -8,6 +8,7 @@ import sympy as sp
 
 from postselect.audit.bench import INTERPRETATIONS, SELECTIVE, Bench, Function, gradient, outer
 from postselect.audit.cases import GENERAL, tried
+from postselect.audit.findings import AFFINE_MAPS, LOCAL_UNBIASEDNESS
 from postselect.checking.claims import Claim
 from postselect.numeric.arrays import Array
 
@@ -55,9 +56,8 @@ def unbiased_at_one_pdf(id: str | int, says: str, selected: bool = False, **opti
     }
     if selected:
         cases["the midrange, given a range below 1"] = lambda: uniform_midrange(1)
-    return Claim(
-        id, lambda case: case(), None, ">=", says=says, on=cases, expect="refuted", **options
-    )
+    options |= {"expect": "refuted", "finding": LOCAL_UNBIASEDNESS}
+    return Claim(id, lambda case: case(), None, ">=", says=says, on=cases, **options)
 
 
 def through_tanh(id: str | int, says: str, **options: Any) -> Claim:
@@ -69,7 +69,8 @@ def through_tanh(id: str | int, says: str, **options: Any) -> Claim:
         return _mean(sp.tanh(u) ** 2 * density), slope * sigma**2 * slope
 
     cases = {f"x ~ N(0, σ²) with σ = {s}, θ̂ = x, φ = tanh θ": s for s in (sp.S.One, sp.S.Half)}
-    return Claim(id, sides, None, ">=", says=says, on=cases, expect="refuted", **options)
+    options |= {"expect": "refuted", "finding": AFFINE_MAPS}
+    return Claim(id, sides, None, ">=", says=says, on=cases, **options)
 
 
 @cache

@@ -1,5 +1,6 @@
 """`check`: read the arguments, choose the route, and keep to the time limit."""
 
+import dataclasses
 import logging
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -7,17 +8,16 @@ from typing import Any
 
 import sympy as sp
 
-from postselect.checking.derivatives import where_smooth
-from postselect.checking.expectation import Averages, in_expectation
+from postselect.checking.expectation import Averages, decided
 from postselect.checking.failures import Undefined, Unsettled
 from postselect.checking.laws import RandomVariable, random_variables, without_sympy_stats
 from postselect.checking.nodes import Expected, expected
 from postselect.checking.noise import restart_noise
 from postselect.checking.points import fits
-from postselect.checking.repair import with_repair
+from postselect.checking.repair import repair
 from postselect.checking.result import Check
-from postselect.checking.search import DIGITS, Effort, Search
-from postselect.checking.statement import Statement, exact, read, side, two_sides
+from postselect.checking.search import DIGITS, Effort
+from postselect.checking.statement import exact, read, side, two_sides
 from postselect.checking.values import Values
 from postselect.numeric.arrays import positive_number, whole_number, working_digits
 from postselect.symbolic.deadline import within
@@ -70,20 +70,13 @@ def check(
     for key in effort.fixed:
         if key not in statement.symbols and getattr(key, "name", None) in names and key.is_Symbol:
             raise InputError(f"at names another {key} than the statement; use the same assumptions")
-    averages = Averages(variables + others, effort)
+    variables += others
     with working_digits(DIGITS):
         restart_noise()
-        result = _in_time(partial(_decided, statement, averages, loose), effort)
-        if result.verdict != "refuted":
-            return result
-        return with_repair(result, statement, averages, _decided)
-
-
-def _decided(statement: Statement, averages: Averages, loose: Statement | None = None) -> Check:
-    statement = statement.given(*where_smooth(sp.Tuple(statement.lhs, statement.rhs)))
-    if statement.of_kind(Expected):
-        return in_expectation(statement, averages)
-    return Search(statement, averages.effort, loose).run()
+        result = _in_time(partial(decided, statement, Averages(variables, effort), loose), effort)
+    if result.verdict != "refuted":
+        return result
+    return dataclasses.replace(result, find_repair=partial(repair, statement, variables, effort))
 
 
 def _in_time(work: Callable[[], Check], effort: Effort) -> Check:

@@ -3,6 +3,7 @@
 import dataclasses
 import importlib
 import inspect
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from functools import reduce
 from typing import Any
@@ -28,6 +29,8 @@ class Claim:
             be a function that returns both. Without cases, such functions take no argument.
         correction: The claim that should stand in this one's place.
         asides: Claims that back up the note.
+        finding: If it is refuted, what that comes to. Claims with the same words count as one.
+        label: A word for the report in place of "refuted", where that would be unfair.
         defines: For a pure definition, the dotted name of the object that implements it.
     """
 
@@ -45,6 +48,8 @@ class Claim:
         correction: "Claim | None" = None,
         asides: Sequence["Claim"] = (),
         defines: str = "",
+        finding: str = "",
+        label: str = "",
         **options: Any,
     ) -> None:
         if not isinstance(id, str | int):
@@ -63,6 +68,7 @@ class Claim:
         self.says, self.note, self.on, self.options = says, note, on, options
         self.expect = "definition" if defines else expect
         self.correction, self.asides, self.defines = correction, tuple(asides), defines
+        self.finding, self.label = finding, label
 
     def __repr__(self) -> str:
         return f"Claim({self.id!r})"
@@ -119,6 +125,11 @@ class Finding(Report):
         return min(found, key=_WORST_FIRST.index, default="definition")
 
     @property
+    def label(self) -> str:
+        """The verdict as reports show it."""
+        return self.verdict == "refuted" and self.claim.label or self.verdict
+
+    @property
     def counterexample(self) -> dict[Any, Any] | None:
         """Values of the symbols, and under "case" the name of the case, if there are cases."""
         for name, trial in self.trials.items():
@@ -136,6 +147,8 @@ class Finding(Report):
     def _entries(self) -> dict[str, Any]:
         claim = self.claim
         optional = {
+            "label": self.label * (self.label != self.verdict),
+            "finding": claim.finding * (self.verdict == "refuted"),
             "says": claim.says,
             "implemented_by": claim.defines,
             "note": claim.note,
@@ -150,7 +163,7 @@ class Finding(Report):
 
     def details(self) -> list[str]:
         """Lines on the grounds for the verdict."""
-        lines = [f"implemented by {self.claim.defines}"] * bool(self.claim.defines)
+        lines = [f"not checked; implemented by {self.claim.defines}"] * bool(self.claim.defines)
         lines += [f"holds on: {name}" for name, trial in self.trials.items() if name and trial]
         for name, trial in self.trials.items():
             if trial and not name:
@@ -164,7 +177,7 @@ class Finding(Report):
         for nested in self._nested():
             label = "correction" if nested is self.correction else "aside"
             lines += f"{label}: {repr(nested).removeprefix(nested.id).lstrip()}".splitlines()
-        head = f"{self.id}  {self.verdict}{'' if self else '  [UNEXPECTED]'}  {self.claim.says}"
+        head = f"{self.id}  {self.label}{'' if self else '  [UNEXPECTED]'}  {self.claim.says}"
         return "\n    ".join([head.rstrip(), *lines])
 
 
@@ -173,7 +186,8 @@ def _failure(name: str, trial: Check) -> list[str]:
     where = ", ".join([name] * bool(name) + values).replace("'", "")
     lines = [f"{'counterexample' if trial.verdict == 'refuted' else 'on'}: {where}"] * bool(where)
     lines += [f"  left  {trial.lhs}", f"  right {trial.rhs}"] if trial.lhs else [trial.reason]
-    return lines + [f"  the sides differ by {trial.difference}"] * bool(trial.difference)
+    lines += [f"  the sides differ by {trial.difference}"] * bool(trial.difference)
+    return lines + [f"  repair: {trial.repair}"] * bool(trial.repair)
 
 
 class Findings(list[Finding]):
@@ -187,24 +201,36 @@ class Findings(list[Finding]):
     def __bool__(self) -> bool:
         return all(self)
 
+    def distinct(self) -> list[str]:
+        """Each finding once, with the entries that show it."""
+        ids = defaultdict(list)
+        for each in self:
+            if each.label == "refuted" and each.claim.finding:
+                ids[each.claim.finding].append(each.id)
+        return [f"{finding} Entries: {', '.join(ids[finding])}." for finding in ids]
+
     def summary(self) -> str:
-        verdicts = [finding.verdict for finding in self]
-        order = ("proved", "agrees", "definition", "refuted", "undecided")
-        counts = ", ".join(f"{verdicts.count(v)} {v}" for v in order if v in verdicts)
+        labels = Counter(dict.fromkeys(("proved", "agrees", "definition", "refuted"), 0))
+        labels.update(finding.label for finding in self)
+        parts = {label: f"{count} {label}" for label, count in labels.items() if count}
+        points = {each.claim.finding or each.id for each in self if each.label == "refuted"}
+        if len(points) < labels["refuted"]:
+            plural = "s" * (len(points) > 1)
+            parts["refuted"] = (
+                f"{labels['refuted']} that show {len(points)} distinct finding{plural}"
+            )
+        counts = ", ".join(parts.values())
         surprises = ", ".join(finding.id for finding in self if not finding)
         ending = f"Not as expected: {surprises}." if surprises else "All are as expected."
         return f"{len(self)} statement{'s' * (len(self) != 1)}: {counts}. {ending}"
 
     def __repr__(self) -> str:
-        return "\n".join([*map(repr, self), "", self.summary()])
+        lead = [f"{k}. {finding}" for k, finding in enumerate(self.distinct(), 1)]
+        return "\n".join([*lead, *[""] * bool(lead), *map(repr, self), "", self.summary()])
 
 
-def verify(claims: Claim | Iterable[Claim] | None = None, **options: Any) -> Findings:
-    """Check each claim; with none given, the audit of the paper. `options` go to `check`."""
-    if claims is None:
-        from postselect.audit.report import CLAIMS, OPTIONS
-
-        claims, options = CLAIMS, OPTIONS | options
+def verify(claims: Claim | Iterable[Claim], **options: Any) -> Findings:
+    """Check each claim. `options` go to `check`."""
     claims = list(claims) if isinstance(claims, Iterable) else [claims]
     if not claims or not all(isinstance(claim, Claim) for claim in claims):
         raise InputError("claims must be a Claim, or a list of at least one")

@@ -89,10 +89,14 @@ def reading_of(statement: Statement, lhs: Any, rhs: Any) -> Reading:
 
 def sides(statement: Statement, values: Values, moved: Any = None) -> list[Any]:
     _check_shapes(statement, values)
+    return sides_at(statement, point_of(statement, values, moved))
+
+
+def point_of(statement: Statement, values: Values, moved: Any = None) -> Point:
     point = as_point(values)
     for symbol, (number, error) in statement.rounded.items():
         point[symbol] = number + error * (symbol == moved)
-    return sides_at(statement, point)
+    return point
 
 
 def sides_at(statement: Statement, point: Point) -> list[Any]:

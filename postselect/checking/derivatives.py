@@ -99,7 +99,7 @@ def _derivative(expr: Any, variable: Any) -> Any:
     is_complex = structure.is_complex(variable) or (
         is_undeclared and any(variable in free(node) for node in conjugated)
     )
-    if is_complex or holds(sp.Tuple(expr, variable), sp.MatrixExpr):
+    if is_complex or holds(sp.Tuple(expr, variable), (sp.MatrixExpr, sp.Piecewise)):
         return _by(expr, variable, is_complex)
     return _as_real(sp.diff, expr, variable)
 

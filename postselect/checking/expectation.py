@@ -11,7 +11,7 @@ import sympy as sp
 from sympy.matrices.expressions.matexpr import MatrixElement
 
 from postselect.checking.degrees import degree, exponential_terms
-from postselect.checking.derivatives import worked_out
+from postselect.checking.derivatives import where_smooth, worked_out
 from postselect.checking.laws import RandomVariable, depends
 from postselect.checking.nodes import (
     Definite,
@@ -163,8 +163,15 @@ def _by_quadrature(body: Any, event: Any, involved: list[RandomVariable]) -> Any
     return total(alone[0]) / (1 if whole else total(1))
 
 
-def in_expectation(stated: Statement, averages: Averages) -> Check:
-    """The verdict on a statement that holds expectations."""
+def decided(statement: Statement, averages: Averages, loose: Statement | None = None) -> Check:
+    """The verdict on any statement, with expectations or without."""
+    statement = statement.given(*where_smooth(sp.Tuple(statement.lhs, statement.rhs)))
+    if statement.of_kind(Expected):
+        return _in_expectation(statement, averages)
+    return Search(statement, averages.effort, loose).run()
+
+
+def _in_expectation(stated: Statement, averages: Averages) -> Check:
     variables, effort = averages.variables, averages.effort
     for node in stated.of_kind(Expected) if not variables else ():
         return Check("undecided", f"{node} needs a law; give model=")
@@ -178,9 +185,9 @@ def in_expectation(stated: Statement, averages: Averages) -> Check:
     resolved = dataclasses.replace(stated, lhs=lhs, rhs=rhs).given(*averages.needs)
     result = Search(resolved, effort).run()
     routes = sorted({route for _, route in averages.found.values()} - {""})
-    if result.verdict != "undecided":
+    if result.verdict != "undecided" and effort.explains:
         result = _confirmed(result, resolved, averages)
-    elif "Gaussian cubature" in routes:
+    elif result.verdict == "undecided" and "Gaussian cubature" in routes:
         estimate = sampled(stated, variables, effort, DRAWS, 4)
         return result if estimate.verdict == "undecided" else estimate
     method = ", then ".join(filter(None, [" and ".join(routes), result.method]))

@@ -44,7 +44,7 @@ def random_variables(model: Any) -> list[RandomVariable]:
     for key, law in pairs.items():
         if not isinstance(law, Model):
             raise InputError(
-                f"model must be a ps.Model, or a dict from symbols to them, not {type(law).__name__}"
+                f"model must be a ps.Model, or a dict of them by symbol, not {type(law).__name__}"
             )
         shape = getattr(law.data, "shape", (1, 1))
         fits = (

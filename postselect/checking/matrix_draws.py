@@ -53,7 +53,7 @@ class Draw:
         return _exact(a @ a.conj().T)
 
     def orthonormal(self, rows: int, cols: int) -> Any:
-        """Orthonormal columns, or rows if they are fewer. Cayley's transform keeps them rational."""
+        """Orthonormal columns, or rows if they are fewer. By Cayley's transform, so rational."""
         size = max(rows, cols)
         a, unit = self._filled(size, size), np.eye(size)
         skew, signs = a - a.conj().T, np.diag(self.source.choices((-1, 1), k=size))

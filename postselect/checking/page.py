@@ -8,12 +8,18 @@ from postselect.checking.claims import Finding, Findings
 def page(findings: Findings, title: str, preface: str) -> str:
     """Every entry in a table, after the entries that need a comment, in full."""
     lines = [f"# {_text(title)}", "", *[preface, ""] * bool(preface), _text(findings.summary())]
-    sections = {
-        "Refuted or undecided": [f for f in findings if f.verdict in ("refuted", "undecided")],
-        "Notes": [
-            f for f in findings if f.claim.note and f.verdict not in ("refuted", "undecided")
-        ],
-    }
+    if distinct := findings.distinct():
+        lines += ["", "## Findings", ""]
+        lines += [f"{k}. {_text(finding)}" for k, finding in enumerate(distinct, 1)]
+    sections: dict[str, list[Finding]] = {"Refuted or undecided": [], "Notes": []}
+    for f in findings:
+        if f.label != f.verdict:
+            sections.setdefault(_text(f.label.capitalize()), []).append(f)
+        elif f.verdict in ("refuted", "undecided"):
+            sections["Refuted or undecided"].append(f)
+        elif f.claim.note:
+            sections["Notes"].append(f)
+    sections["Notes"] = sections.pop("Notes")
     for heading, members in sections.items():
         lines += ["", f"## {heading}"] * bool(members)
         for finding in members:
@@ -28,7 +34,7 @@ def page(findings: Findings, title: str, preface: str) -> str:
     ]
     for f in findings:
         grounds = f.claim.defines or "; ".join(n or t.method for n, t in f.trials.items())
-        lines.append(f"| {' | '.join(map(_text, [f.id, f.verdict, f.claim.says, grounds]))} |")
+        lines.append(f"| {' | '.join(map(_text, [f.id, f.label, f.claim.says, grounds]))} |")
     return "\n".join(lines) + "\n"
 
 

@@ -1,7 +1,9 @@
 """What `check` returns."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import cached_property
 from typing import Any
 
 import mpmath
@@ -22,7 +24,6 @@ class Check(Report):
         counterexample: If refuted, exact values by symbol, for `subs` or for `check(..., at=)`.
         lhs, rhs: If refuted, the two sides there, as text.
         difference: If a simple slip explains the refutation, which one.
-        repair: If refuted, one change that makes the statement hold, in words; or None.
         points, digits: How many points bore the statement out, and to how many digits.
     """
 
@@ -36,12 +37,20 @@ class Check(Report):
     difference: str = ""
     points: int = 0
     digits: int | None = None
-    repair: str | None = None
+    find_repair: Callable[[], str | None] | None = None
 
     shown = (
         "verdict", "reason", "difference", "repair", "counterexample", "lhs", "rhs", "method",
         "accuracy",
     )  # fmt: skip
+
+    @cached_property
+    def repair(self) -> str | None:
+        """If refuted, one change that makes the statement hold, in words. Sought on first use."""
+        return self.find_repair() if self.find_repair else None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"repair": self.repair, "find_repair": None}
 
     def __bool__(self) -> bool:
         return self.verdict in HOLDS

@@ -1,5 +1,6 @@
 """Expectations by sampling. A sample that has not resolved its tail decides nothing."""
 
+import contextlib
 import dataclasses
 import itertools
 from collections.abc import Iterator
@@ -17,7 +18,7 @@ from postselect.checking.points import Points
 from postselect.checking.result import Check, show
 from postselect.checking.search import Effort
 from postselect.checking.statement import Statement
-from postselect.checking.values import Values, as_point
+from postselect.checking.values import Point, Values, as_point
 from postselect.numeric.arrays import Array, to_mpmath
 from postselect.numeric.bridge.functions import lambdify
 from postselect.numeric.models.model import NumericModel
@@ -36,16 +37,16 @@ class Sampler:
         self.means: dict[Any, Any] = {}
         """The symbol for each expectation, inner ones first."""
         exact = {f: sp.Rational(number) for f, (number, _) in stated.rounded.items()}
-        lhs, rhs = (self._named(worked_out(replaced(s, exact))) for s in (stated.lhs, stated.rhs))
+        lhs, rhs = (self.named(worked_out(replaced(s, exact))) for s in (stated.lhs, stated.rhs))
         self.statement = dataclasses.replace(stated, lhs=lhs, rhs=rhs, rounded={})
         self.variables = [x for x in variables if x.is_in(sp.Tuple(*self.means))]
         if any(depends(x, y) for x in self.variables for y in variables if x != y):
             raise Unsettled("sampling needs laws that do not depend on each other")
 
-    def _named(self, expr: Any) -> Any:
+    def named(self, expr: Any) -> Any:
         if isinstance(expr, Shaped) and isinstance(expr.args[0], Expected):
             expr = expr.args[0]
-        expr = mapped(self._named, expr) if holds(expr, Expected) else expr
+        expr = mapped(self.named, expr) if holds(expr, Expected) else expr
         if not isinstance(expr, Expected):
             return expr
         name, body = f"mean′{len(self.means)}", expr.args[0]
@@ -87,16 +88,38 @@ class Sampler:
             found[symbol] = np.array([known[symbol], *groups, np.abs(draws).mean(axis=0)])
         return found
 
+    def resolved_samples(
+        self, points: Points, draws: int, seed: int
+    ) -> Iterator[tuple[Values, dict[Any, Array]]]:
+        """The points where the sample resolves its tail, each with its estimates."""
+        rng = np.random.default_rng(seed)
+        for values in _trials(points):
+            with contextlib.suppress(Undefined, Unsettled):
+                if draws == DRAWS and points.sizes:
+                    self.estimates(values, _PILOT, rng)
+                yield values, self.estimates(values, draws, rng)
+
+    def estimated_points(self, effort: Effort) -> Iterator[Point]:
+        """One point that also holds the estimate of each mean, if there is such a point."""
+        samples = self.resolved_samples(self.points(effort), DRAWS, effort.seed)
+        return (_point(values, means, 0) for values, means in itertools.islice(samples, 1))
+
     def sides(self, values: Values, estimates: dict[Any, Array]) -> tuple[Array, Array]:
         """Both sides as matrices, at each of the estimates."""
-        point, found = as_point(values), []
+        found = []
         for k in range(_GROUPS + 1):
-            for symbol, means in estimates.items():
-                mean = to_mpmath(means[k])
-                point[symbol] = mean.reshape(len(mean), -1) if mean.ndim else mean.item()
+            point = _point(values, estimates, k)
             found.append(compare.aligned(*compare.sides_at(self.statement, point), self.statement))
         left, right = np.array(found, dtype=object).astype(complex).swapaxes(0, 1)
         return (left, right) if left.imag.any() or right.imag.any() else (left.real, right.real)
+
+
+def _point(values: Values, estimates: dict[Any, Array], group: int) -> Point:
+    means = {symbol: to_mpmath(each[group]) for symbol, each in estimates.items()}
+    return as_point(values) | {
+        symbol: mean.reshape(len(mean), -1) if mean.ndim else mean.item()
+        for symbol, mean in means.items()
+    }
 
 
 def _floats(item: Any, symbol: Any) -> Any:
@@ -169,13 +192,10 @@ def sampled(
     stated: Statement, variables: list[RandomVariable], effort: Effort, draws: int, most: int
 ) -> Check:
     """The verdict from `draws` draws at each of at most `most` points."""
-    sampler, rng = Sampler(stated, variables), np.random.default_rng(effort.seed)
+    sampler = Sampler(stated, variables)
     points, errors = sampler.points(effort), []
-    for values in _trials(points):
+    for values, estimates in sampler.resolved_samples(points, draws, effort.seed):
         try:
-            if draws == DRAWS and sampler.statement.sizes:
-                sampler.estimates(values, _PILOT, rng)
-            estimates = sampler.estimates(values, draws, rng)
             left, right = sampler.sides(values, estimates)
         except Mismatch as error:
             return Check("refuted", str(error), counterexample=values)

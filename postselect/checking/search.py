@@ -226,13 +226,18 @@ class Search:
         ):
             return result
         samples: list[Any] = []
-        others = itertools.islice(points.generic(), 3 if statement.is_costly else 5)
+        wanted = 1 if not points.open else 4 if statement.is_costly else 6
+        others = (each for each in points.generic() if not each.items() <= values.items())
         # The counterexample is among them: a slip must explain it, and not only the other points.
         with mp.workdps(outcome.precision + 25):
-            for other in [values, *(each for each in others if not each.items() <= values.items())]:
+            for other in itertools.chain([values], others):
                 with contextlib.suppress(*NO_VALUE, Mismatch):
                     samples.append((other, *compare.sides(statement, other)))
-            return dataclasses.replace(result, difference=difference(samples) if samples else "")
+                if len(samples) == wanted:
+                    break
+            if len(samples) < min(wanted, FEWEST_POINTS):
+                return result
+            return dataclasses.replace(result, difference=difference(samples))
 
 
 def _why_unordered(statement: Statement, outcome: Outcome) -> str:
