@@ -215,10 +215,7 @@ class Findings(list[Finding]):
         parts = {label: f"{count} {label}" for label, count in labels.items() if count}
         points = {each.claim.finding or each.id for each in self if each.label == "refuted"}
         if len(points) < labels["refuted"]:
-            plural = "s" * (len(points) > 1)
-            parts["refuted"] = (
-                f"{labels['refuted']} that show {len(points)} distinct finding{plural}"
-            )
+            parts["refuted"] += f" ({len(points)} distinct finding{'s' * (len(points) > 1)})"
         counts = ", ".join(parts.values())
         surprises = ", ".join(finding.id for finding in self if not finding)
         ending = f"Not as expected: {surprises}." if surprises else "All are as expected."

@@ -29,7 +29,7 @@ from postselect.checking.sampling import Sampler
 from postselect.checking.search import DIGITS, Effort
 from postselect.checking.statement import Statement
 from postselect.checking.values import Point, value
-from postselect.numeric.arrays import working_digits
+from postselect.numeric.arrays import to_mpmath, working_digits
 from postselect.symbolic.errors import DerivationError
 from postselect.symbolic.matrices import structure
 from postselect.symbolic.matrices.trees import children, free, is_matrix, raw, replaced
@@ -38,7 +38,7 @@ Candidate = tuple[Callable[[], str], Statement]
 """What the change is, written only if it is wanted, and the statement after it."""
 
 _SCREEN_DIGITS, _SCREEN_TOLERANCE, _SAMPLED_TOLERANCE = 25, 1e-10, 0.015
-_MOST_FULL_CHECKS, _LONGEST_TEXT = 6, 120
+_MOST_COMPARED, _MOST_FULL_CHECKS, _LONGEST_TEXT = 60, 12, 120
 _REVERSED = {"<": ">", ">": "<", "<=": ">=", ">=": "<="}
 
 
@@ -62,6 +62,10 @@ def repair(statement: Statement, variables: list[RandomVariable], effort: Effort
     def by_edit() -> str | None:
         screen = Screen(statement, variables, effort)
         passed = (each for each in _edited(statement, screen) if screen.passes(each[1]))
+        if statement.is_inequality:
+            # Many edits make a bound true by making it useless. The tightest is the one meant.
+            several = itertools.islice(passed, _MOST_COMPARED)
+            passed = (each for each in sorted(several, key=lambda each: screen.slack(each[1])))
         return first(itertools.islice(passed, _MOST_FULL_CHECKS))
 
     with working_digits(DIGITS):
@@ -113,6 +117,17 @@ class Screen:
                     passed = True
             return passed
         return False
+
+    def slack(self, candidate: Statement) -> float:
+        """How far apart the sides are, relative to their size."""
+        ready, shares = self.ready(candidate), []
+        for point in self.points:
+            with contextlib.suppress(Undefined), mp.workdps(_SCREEN_DIGITS):
+                left, right = map(
+                    to_mpmath, compare.aligned(*compare.sides_at(ready, point), ready)
+                )
+                shares.append(arrays.largest(left - right) / (arrays.largest([left, right]) or 1))
+        return float(sum(shares) / len(shares))
 
     def _holds(self, ready: Statement, point: Point) -> bool:
         reading = compare.reading_of(ready, *compare.sides_at(ready, point))

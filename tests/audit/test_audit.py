@@ -1,6 +1,7 @@
 import json
 import re
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ import sympy as sp
 from click.testing import CliRunner
 
 import postselect as ps
-from postselect.audit import detection
+from postselect.audit import detection, simulation
 from postselect.audit.cases import GENERAL
 from postselect.audit.unbiasedness import laplace_median, locally_unbiased, uniform_midrange
 from postselect.cli import main
@@ -16,15 +17,20 @@ from postselect.symbolic.matrices.trees import children, is_matrix, raw, with_ch
 from postselect.symbolic.special import LogFunction
 
 ROOT = Path(__file__).parents[2]
-REFUTED = {
+NOT_GENERAL = {
+    "VII-D-ranking",
+    "VIII-lowest-bound",
+    "lepski-neighbours",
+    "lepski-confidence-radius",
+}
+REFUTED = NOT_GENERAL | {
     *("6", "57", "63", "65", "79", "theorem-1", "theorem-2", "remark-6", "before-72", "before-77"),
-    *("VII-D-ranking", "VII-D-validity", "VII-D-extremes", "VIII-lowest-bound"),
-    *("lepski-neighbours", "lepski-confidence-radius"),
+    *("VII-D-validity", "VII-D-extremes"),
 }
 
 
 def verdicts(page):
-    return re.findall(r"^\| (\S+) \| (proved|agrees|refuted|undecided|definition) \|", page, re.M)
+    return re.findall(r"^\| (\S+) \| ([a-z ]+) \|", page, re.M)
 
 
 def test_the_whole_audit(tmp_path):
@@ -61,7 +67,21 @@ def test_the_whole_audit(tmp_path):
     stale = "run: postselect verify --markdown docs/audit.md"
     stored = verdicts((ROOT / "docs" / "audit.md").read_text("utf-8"))
     assert stored == verdicts(page.read_text("utf-8")), stale
-    assert stored == [(row["id"], row["verdict"]) for row in rows]
+    assert stored == [(row["id"], row.get("label", row["verdict"])) for row in rows]
+    assert {id for id, verdict in stored if verdict == "does not generalise"} == NOT_GENERAL
+    assert len({entries[id]["finding"] for id in REFUTED - NOT_GENERAL}) == 6
+    assert "12 refuted (6 distinct findings)" in page.read_text("utf-8")
+
+
+def test_an_error_that_bounds_and_risks_share_is_caught(monkeypatch):
+    right = simulation.results
+    monkeypatch.setattr(
+        simulation,
+        "results",
+        lambda *key: [SimpleNamespace(matrix=7 * result.matrix) for result in right(*key)],
+    )
+    (validity,) = (claim for claim in simulation.CLAIMS if claim.id == "VII-D-validity")
+    assert [aside.check().verdict for aside in validity.asides] == ["refuted"] * 2
 
 
 def test_the_counterexamples_have_their_known_values():
