@@ -27,7 +27,6 @@ from .numeric.bridge.functions import lambdify as lambdify
 from .numeric.bridge.functions import numpy_source as numpy_source
 from .checking.check import check as check
 from .checking.claims import Claim as Claim
-from .checking.claims import verify as verify
 from .problem import Problem as Problem
 from .problems.subspace import subspace_detection as subspace_detection
 from .problems.order import order_selection as order_selection
@@ -48,3 +47,4 @@ from .manuscripts.formula import read_latex as read_latex
 from .bounds import crb as crb
 from .bounds import mcrb as mcrb
 from .bounds import barankin as barankin
+from .verification import verify as verify
