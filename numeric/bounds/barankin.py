@@ -4,7 +4,7 @@ With Δ the changes of the estimand and Ψ = E[LLᵀ], the bound is Δ(Ψ − 11
 is scaled to a correlation matrix while it is still a logarithm.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from itertools import product
@@ -74,7 +74,9 @@ class _TestPoints:
     def __init__(self, numeric: NumericModel, of: Any, crb: Evaluation | None) -> None:
         self.numeric, self.of, self.crb, model = numeric, of, crb, numeric.model
         self.theta = parameter_vector(numeric)
-        self._estimand = (lambda theta: theta) if of is None else numeric.function(of)
+        self._estimand: Callable[[Array], Array] = (
+            (lambda theta: theta) if of is None else numeric.function(of)
+        )
         self.information = np.zeros(len(self.theta))
         if crb is not None and crb.B is not None:
             self.information = floats(np.diagonal(crb.B))

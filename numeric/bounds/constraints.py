@@ -91,11 +91,11 @@ def _cramer_rao(
             _require_met(g, *map(floats, (rows([g]), slope, rows(model.blocks))))
     J, error = fisher(model, values, digits)
     basis = tangents(np.concatenate(slopes, axis=-2), units(J)) if constraints else None
-    slope = None if of is None else real(batch(slope_of(of, model)))
+    gradient = None if of is None else real(batch(slope_of(of, model)))
     theta = rows(model.blocks)[..., 0]
     details = Evaluation(J, theta, -J, J, "Fisher's information, inverted where θ is free", 0)
     names = NumericModel(model, values).names
-    return projected(Projection.of(J, error, basis), slope, None, names, details)
+    return projected(Projection.of(J, error, basis), gradient, None, names, details)
 
 
 def _require_met(g: sp.MatrixExpr, value: Array, slope: Array, theta: Array) -> None:
@@ -188,7 +188,7 @@ class _Misspecified:
         centres = [np.where(np.isnan(pair.hint), inside, pair.hint)]
         if self._parts:
             with suppress(PostselectError):
-                centres.append(evaluate(*pair.arguments, None).pseudo_true)
+                centres.append(np.asarray(evaluate(*pair.arguments, None).pseudo_true))
         noise = np.random.default_rng(0).normal(size=(2, STARTS, len(low)))
         spread = centres[-1] * (1 + noise[0]) + noise[1] * np.median(np.abs(centres[-1]) + 0.1)
         spread = np.where((spread > low) & (spread < high), spread, centres[-1])
@@ -200,7 +200,7 @@ class _Misspecified:
 
         def on_constraints(theta: Array, _: Any = None) -> Jet:
             theta = self._onto_constraints(theta, scale)
-            is_lost = np.isnan(theta).any(axis=1)
+            is_lost = np.isnan(theta.sum(axis=1))
             jet = route.rough_jet(np.where(is_lost[:, None], scale, theta))
             gradient, A, slope, _ = self._lagrangian(theta, jet, scale)
             across = self._normal(slope, scale) @ slope

@@ -18,7 +18,6 @@ Curve = Callable[[Array], Array]
 
 FARTHEST = 2.0**24
 """How far an open side is searched, in standard errors."""
-ZOOMS = 12
 
 
 class Scan(NamedTuple):
@@ -65,6 +64,7 @@ class Side:
             )
         padded = np.pad(heights, 1, constant_values=-np.inf)
         is_peak = (heights >= padded[:-2]) & (heights > padded[2:])
+        is_peak[0] &= self.information == 0  # That end is no more than the CRB.
         # A high, narrow sidelobe may fall between two steps.
         peaks = np.flatnonzero(is_peak & (heights > max(floor, heights.max()) - 5 - logs / 4))
         peaks = peaks[np.argsort(-heights[peaks])[: 64 if self.oscillates else 6]]
@@ -135,8 +135,11 @@ class Side:
 
 
 def _zoomed(curve: Curve, low: Array, high: Array, is_race: bool = False) -> tuple[Array, Array]:
-    """The top of `curve` in each interval. In a race, the lower ones drop out on the way."""
-    for _ in range(ZOOMS):
+    """The top of `curve` in each interval. In a race the lower ones drop out on the way.
+
+    A race needs only the height, which settles sooner than the place.
+    """
+    for _ in range(7 if is_race else 12):
         grid = np.linspace(low, high, 17, axis=1)
         values = curve(grid.ravel()).reshape(grid.shape)
         values = np.where(np.isnan(values), -np.inf, values)

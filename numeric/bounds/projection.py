@@ -124,7 +124,8 @@ def projected(
     slope = np.eye(len(names)) if slope is None else slope
     gain = slope @ projection.inverse
     matrix = gain @ slope.mT if B is None else gain @ B @ gain.mT
-    lost, failure = projection.lost(slope), None
+    lost = projection.lost(slope)
+    failure: Exception | None = None
     if lost.any():
         *point, column = np.argwhere(lost)[0]
         null = np.broadcast_to(projection.null, (*lost.shape, len(names)))
@@ -168,8 +169,10 @@ def settled(
         )
     details = found.details
     if not dps:
-        parts = {name: getattr(details, name) for name in ("pseudo_true", "A", "B")}
-        details = replace(details, **{k: v if v is None else floats(v) for k, v in parts.items()})
+        theta, A, B = (
+            x if x is None else floats(x) for x in (details.pseudo_true, details.A, details.B)
+        )
+        details = replace(details, pseudo_true=theta, A=A, B=B)
     method = details.method + (f", at {digits + GUARD_DIGITS} digits" if digits else "")
     return replace(details, matrix=matrix, method=method, accuracy=max(worst, 0 if dps else 1e-14))
 

@@ -75,19 +75,15 @@ class _Gaussian:
             raise InputError(f"the variance is {self.cov} at these values, but must be positive")
 
     def __call__(self, first: Array, second: Array) -> Array:
-        if (
-            first is not second
-            or not self.is_fixed
-            or self.cov.ndim
-            or is_exact(first)
-            or len(first) < 256
-        ):
+        if first is not second or not self.is_fixed or self.cov.ndim or is_exact(first):
             return self._computed(first, second)
         # In white noise a scan only scales with the variance, so a sweep of that scans once.
         model, values = self.numeric.model, self.numeric.known
         held = sp.ordered(named_symbols(model.mean, model.data) & set(values))
         key = tuple(floats(part).tobytes() for part in (self.theta, *map(values.get, held)))
         scans, variance = _scans(model, key), real(self.cov)
+        if len(scans) > 1000:
+            scans.clear()
         if first.tobytes() not in scans:
             scans[first.tobytes()] = self._computed(first, first) * variance
         return scans[first.tobytes()] / variance

@@ -28,6 +28,9 @@ from postselect.symbolic.errors import ConvergenceError, DerivationError, InputE
 from postselect.symbolic.models.corners import corners
 from postselect.symbolic.models.draws import INDEX, VALUE
 
+Rows = slice | Array
+"""Which observations the last axis follows. An array of indices may repeat them."""
+
 Integrand = Callable[[Array, slice], Sequence[Array]]
 """From nodes (q, r), and which r observations they belong to, to several functions' values."""
 
@@ -71,7 +74,7 @@ class Observations:
         self.weight = numeric.size // self.rows
         self.most_nodes = 0
 
-    def log_density(self, x: Array, draws: slice) -> Array:
+    def log_density(self, x: Array, draws: Rows) -> Array:
         """It is NaN where its terms cancel to the last digit, as they may far out in a tail."""
         if self.numeric.model.draws is not None:
             value, rounding = self._log_density(x, draws)
@@ -80,7 +83,7 @@ class Observations:
         pi = +mpmath.pi if is_exact(x) else np.pi
         return -((x - mean) ** 2 / variance + log(2 * pi * variance)) / 2
 
-    def _log_density(self, x: Array, draws: slice) -> tuple[Array, Array]:
+    def _log_density(self, x: Array, draws: Rows) -> tuple[Array, Array]:
         """With the rounding error that comes from adding up its terms."""
         value, *parts = self._term(self.theta if is_exact(x) else floats(self.theta), x, draws)
         size = reduce(np.maximum, (np.abs(floats(finite_or(part, 0))) for part in parts))
@@ -137,8 +140,9 @@ class Observations:
         marks = np.clip(
             np.vstack([floats(self._landmarks), finite_or(low, 0), finite_or(high, 0)]), low, high
         )
+        draws = self.numeric.model.draws
         # A formula with a term for each count cannot be probed far out.
-        is_long = self.support.discrete and self.numeric.model.draws.term.has(sp.Sum, sp.Product)
+        is_long = draws is not None and self.support.discrete and draws.term.has(sp.Sum, sp.Product)
         steps = 4.0 ** np.arange(0 if self.support.discrete else -40, 6 if is_long else 41)[:, None]
         steps = np.vstack([-steps, steps])
 
@@ -170,7 +174,7 @@ class Observations:
         return np.round(mode) if self.support.discrete else mode, width
 
     def nodes(
-        self, level: int, draws: slice | Array, cuts: Array | None = None
+        self, level: int, draws: Rows, cuts: Array | None = None
     ) -> tuple[Array, Array, Array]:
         """Nodes (q, r), their probabilities, and which nodes end a piece that goes on beyond."""
         as_numbers: Any = to_mpmath if self.is_exact else np.asarray
@@ -214,7 +218,7 @@ class Observations:
         is_wide = np.minimum(width * 16, high - low).max() > MOST_TERMS
         return bool(is_wide or np.any(heights[::2] > heights[1] - 100))
 
-    def _blended(self, level: int, draws: slice, cuts: Array | None) -> tuple[Array, Array, Array]:
+    def _blended(self, level: int, draws: Rows, cuts: Array | None) -> tuple[Array, Array, Array]:
         """Σ f = Σ (1 − u)·f + ∫ u·f, where u rises smoothly from 0 at each cut to 1 far from it.
 
         By Poisson's summation formula the error is exp(−π²·rise²).
@@ -248,7 +252,7 @@ class Observations:
             np.vstack([np.zeros(near.shape, bool), is_open | lost[2:] | lost[:-2]]),
         )
 
-    def _marks(self, draws: slice, cuts: Array | None) -> Array:
+    def _marks(self, draws: Rows, cuts: Array | None) -> Array:
         """The cuts (m, r), in order."""
         (low, high), (mode, width) = self.ends[:, draws], (part[draws] for part in self._bulk)
         ends = np.array([low, high])[[not end.is_infinite for end in self._ends]]
@@ -259,7 +263,7 @@ class Observations:
             marks = np.vstack([marks, mode - 16 * width, mode + 16 * width])
         return np.sort(np.clip(to_mpmath(marks) if self.is_exact else marks, low, high), axis=0)
 
-    def _pieces(self, level: int, draws: slice, marks: Array) -> tuple[Array, Array, Array]:
+    def _pieces(self, level: int, draws: Rows, marks: Array) -> tuple[Array, Array, Array]:
         width = self.width[draws]
         pieces = [
             quadrature.between(left, right, level)
@@ -279,6 +283,23 @@ class Observations:
         nodes, sizes = zip(*pieces, strict=True)
         return np.vstack(nodes), np.vstack(sizes), np.vstack(ends)
 
+    def quantiles(self, levels: Array) -> Array:
+        """The values at `levels` (b, N), from the rule's nodes: counts exactly, others to 10⁻⁵."""
+        if self.support.discrete and not self.support.points and self._is_widespread:
+            raise InputError("these counts spread too far to be drawn; give the Model a sampler=")
+        values = np.empty(levels.shape)
+        for row in range(self.rows):
+            with np.errstate(all="ignore"):
+                x, weights, _ = (part[:, 0] for part in self.nodes(8, slice(row, row + 1)))
+            order = np.argsort(x, kind="stable")
+            x, weights = x[order], weights[order] / weights.sum()
+            own, reached = row if self.rows > 1 else slice(None), np.cumsum(weights)
+            if self.support.discrete:
+                values[:, own] = x[np.searchsorted(reached[:-1], levels[:, own])]
+            else:
+                values[:, own] = np.interp(levels[:, own], reached - weights / 2, x)
+        return values
+
     def integrate(self, f: Integrand, cuts: Array | None = None) -> tuple[Array, Array, float]:
         """E[f] (m, rows), each observation's total probability, and the relative error."""
         step = 1 if self.is_exact else max(1, CHUNK // 2000)
@@ -295,7 +316,7 @@ class Observations:
             raise InputError("these values are outside the distribution's range of parameters")
         return totals[1:] / totals[0], totals[0], error
 
-    def _converged(self, f: Integrand, draws: slice, cuts: Array | None) -> tuple[Array, float]:
+    def _converged(self, f: Integrand, draws: Rows, cuts: Array | None) -> tuple[Array, float]:
         last, aim, errors = None, max(tolerance(self.theta), 1e3 * self._rounding), [np.inf] * 2
         for level in LEVELS:
             x, weights, is_open = self.nodes(level, draws, cuts)

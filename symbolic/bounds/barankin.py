@@ -179,7 +179,7 @@ def log_moment(
         entry_of(model.mean),
     )
     is_by_entry = entry is not None and model.variance is not None
-    mean = entry if is_by_entry else model.mean
+    mean: Any = entry if is_by_entry else model.mean
     d1, d2 = (mean.xreplace(move) - mean for move in (one, other))
 
     def form(left: Any, right: Any) -> sp.Expr:

@@ -11,6 +11,8 @@ import postselect as ps
 from postselect import Model
 from postselect.numeric import quadrature
 from postselect.numeric.arrays import to_mpmath, working_digits
+from postselect.numeric.models.expectations import Observations
+from postselect.numeric.models.model import NumericModel
 
 t, k, v = sp.symbols("t k v", positive=True)
 a, b, x, z = sp.symbols("a b x z", real=True)
@@ -158,3 +160,18 @@ def test_a_sampled_bound_that_does_not_exist():
     found = bound(9).evaluate()  # |x|²/2 is F(2, 9).
     assert found.matrix.item() == pytest.approx(ss.f(2, 9).var(), rel=3 * found.accuracy)
     assert found.accuracy < 0.05
+
+
+@pytest.mark.parametrize(
+    ("variable", "reference"),
+    [
+        (stats.VonMises("x", z, 2), ss.vonmises(2, [0.5, 3])),
+        (stats.Triangular("x", 0, 4, z), ss.triang([0.125, 0.75], 0, 4)),
+        (stats.Skellam("x", z, 1), ss.skellam([0.5, 3], 1)),
+    ],
+)
+def test_quantiles_of_any_density(variable, reference):
+    numeric = NumericModel(Model.iid(variable, 2, [], covariates={z: [0.5, 3]}), {})
+    levels = np.random.default_rng(0).random((20, 2))
+    found = Observations(numeric, np.empty(0)).quantiles(levels)
+    assert found == pytest.approx(reference.ppf(levels), abs=1e-4)
