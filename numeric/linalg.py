@@ -58,39 +58,36 @@ def definite_inverse(matrix: Array) -> tuple[Array, Array]:
 
     The condition number is infinite where a matrix is not positive definite.
     """
-    n, exact = matrix.shape[-1], is_exact(matrix)
-    work = np.moveaxis(matrix, (-2, -1), (0, 1))
-    diagonal = work[range(n), range(n)]
-    is_definite = np.all(_rounded(diagonal).real > 0, axis=0)
-    scale = np.where(is_definite, np.abs(diagonal), 1) ** -0.5
-    scale = scale[:, None] * scale
-    work = work * scale
-    norm = np.abs(_rounded(work)).sum(axis=0).max(axis=0)
-    if exact or n <= _LARGEST_SWEPT:
-        is_definite &= _sweep(work)
-    else:
-        work, is_definite = _by_lapack(np.moveaxis(work, (0, 1), (-2, -1)), is_definite)
-        work = np.moveaxis(work, (-2, -1), (0, 1))
-    condition = norm * np.abs(_rounded(work)).sum(axis=0).max(axis=0)
-    condition = np.where(is_definite & (condition < np.inf), condition, np.inf)
-    return np.moveaxis(work * scale, (0, 1), (-2, -1)), condition
+    diagonal = np.diagonal(matrix, axis1=-2, axis2=-1)
+    is_definite = np.all(_rounded(diagonal).real > 0, axis=-1)
+    scale = np.where(is_definite[..., None], np.abs(diagonal), 1) ** -0.5
+    scale = scale[..., None] * scale[..., None, :]
+    scaled = matrix * scale
+    invert = _by_sweeps if is_exact(matrix) or matrix.shape[-1] <= _LARGEST_SWEPT else _by_lapack
+    inverse, is_definite = invert(scaled, is_definite)
+    condition = _norm(scaled) * _norm(inverse)
+    return inverse * scale, np.where(is_definite & (condition < np.inf), condition, np.inf)
+
+
+def _norm(matrix: Array) -> Array:
+    return np.einsum("...ij->...i", np.abs(_rounded(matrix))).max(axis=-1)
 
 
 def _rounded(array: Array) -> Array:
     return array.astype(complex) if is_exact(array) else array
 
 
-def _sweep(work: Array) -> Array:
-    """Invert (n, n, …) in place, all at once. Returns where each pivot was positive."""
-    is_definite = np.ones(work.shape[2:], bool)
+def _by_sweeps(matrix: Array, is_definite: Array) -> tuple[Array, Array]:
+    """Gauss-Jordan elimination on all the matrices at once, which checks each pivot's sign."""
+    work = np.array(np.moveaxis(matrix, (-2, -1), (0, 1)), order="C")
     for k in range(len(work)):
-        is_definite &= _rounded(work[k, k : k + 1]).real[0] > 0
+        is_definite = is_definite & (_rounded(work[k, k : k + 1]).real[0] > 0)
         pivot = np.where(is_definite, work[k, k : k + 1], 1)
         row, column = work[k] / pivot, work[:, k].copy()
         work -= column[:, None] * row
         work[k], work[:, k] = row, -column / pivot
         work[k, k : k + 1] = 1 / pivot
-    return is_definite
+    return np.moveaxis(work, (0, 1), (-2, -1)), is_definite
 
 
 def _by_lapack(matrix: Array, is_definite: Array) -> tuple[Array, Array]:

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from postselect import information
-from postselect.information import InformationBound, estimable
+from postselect.information import InformationBound, estimable, require_comparable
 from postselect.numeric.arrays import Array
 from postselect.numeric.bounds import barankin as numeric_barankin
 from postselect.numeric.bounds import constraints as numeric_constraints
@@ -64,7 +63,7 @@ def mcrb(
 
     The fit obeys the `constraints`, as in `crb`; the truth need not.
     """
-    information.mcrb(assumed, truth)
+    require_comparable(assumed, truth)
     return _under(as_constraints(constraints, assumed), assumed, truth).of(of)
 
 

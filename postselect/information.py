@@ -9,7 +9,7 @@ import numpy as np
 import sympy as sp
 
 from postselect.numeric.arrays import Array
-from postselect.numeric.bridge.functions import lambdify, numpy_source
+from postselect.numeric.bridge.functions import lambdify, matlab_source, numpy_source
 from postselect.numeric.models.arithmetic import floats
 from postselect.numeric.models.batches import swept
 from postselect.numeric.models.expectations import QuadratureError
@@ -21,22 +21,14 @@ from postselect.symbolic.errors import DerivationError, InputError
 from postselect.symbolic.matrices.structure import is_complex
 from postselect.symbolic.matrices.trees import as_expression, as_square
 from postselect.symbolic.models.closed_forms import leading_term, without_oscillation
-from postselect.symbolic.models.derivation import derivation
+from postselect.symbolic.models.derivation import Derivation, derivation
 from postselect.symbolic.models.model import Model
 from postselect.symbolic.models.parameters import named_symbols
 from postselect.symbolic.printing import Formulas
 
 
-def crb(model: Model, of: Any = None) -> "InformationBound":
-    """The Cramér–Rao bound of `model`.
-
-    `of` picks some parameters, or functions of them; the others are still unknown.
-    """
-    return InformationBound(estimable(model, "model"), None).of(of)
-
-
-def mcrb(assumed: Model, truth: Model, of: Any = None) -> "InformationBound":
-    """The misspecified bound A⁻¹BA⁻¹ of (6), for `assumed` fitted to data from `truth`."""
+def require_comparable(assumed: Model, truth: Model) -> None:
+    """Refuse a pair of models that cannot have an MCRB."""
     estimable(assumed, "assumed")
     if not isinstance(truth, Model):
         raise InputError(f"truth must be a ps.Model, not {type(truth).__name__}")
@@ -57,7 +49,6 @@ def mcrb(assumed: Model, truth: Model, of: Any = None) -> "InformationBound":
         truth.support.high - assumed.support.high
     ).is_extended_positive:
         raise DerivationError("the truth gives data outside the assumed model's support")
-    return InformationBound(assumed, truth).of(of)
 
 
 def estimable(model: Any, name: str) -> Model:
@@ -149,9 +140,13 @@ class InformationBound:
             raise DerivationError("leading terms need a symbolic size, and scalar parameters")
         return matrix.applyfunc(lambda entry: leading_term(entry, shape[-1]))
 
+    @property
+    def _derivation(self) -> Derivation:
+        return derivation(self.model, self.truth, self.functions)
+
     def _formula(self, name: str) -> Any:
         """One formula, or else the DerivationError that says why there is none."""
-        return derivation(self.model, self.truth, self.functions).get(name)
+        return self._derivation.get(name)
 
     def _derived(self, name: str) -> Any:
         if isinstance(result := self._formula(name), DerivationError):
@@ -215,24 +210,30 @@ class InformationBound:
         subject = subject.blocks if isinstance(subject, sp.BlockMatrix) else subject
         subject = subject if isinstance(subject, tuple | sp.MatrixBase) else [subject]
         title = f"{name} on {', '.join(map(str, subject))}"
-        if isinstance(shown := self._formula("shown"), tuple):
-            entries, where = shown
-        else:
-            entries, where = self._closed_forms(name), {}
+        found = self._formula("shown")
+        if isinstance(found, DerivationError):
+            return Formulas(f"{title} ({found})", {})
+        entries, failure = self._closed_forms(name) if found is None else ({}, None)
+        entries, where = found or self._derivation.abridged(entries, name)
         if name not in entries:
-            title += f" ({self._formula('matrix')})"
+            title += f" ({failure or self._formula('matrix')})"
         elif self.conditions:
             title += f", if {' and '.join(map(str, self.conditions))}"
         return Formulas(title, entries, where)
 
-    def _closed_forms(self, name: str) -> dict[str, Any]:
+    def _closed_forms(self, name: str) -> tuple[dict[str, Any], DerivationError | None]:
+        """Each by its label, up to the first that cannot be derived; and why that cannot."""
         labels = {"pseudo_true": "pseudo-true", "A": "A", "B": "B"}
         labels = (labels if self.truth else {"B": "Fisher information"}) | {"matrix": name}
+        found = {}
+        for key, label in labels.items():
+            if isinstance(part := self._formula(key), DerivationError):
+                return found, part
+            found[label] = part
         B = self._formula("B")
-        if not isinstance(B, DerivationError) and without_oscillation(B) != B:
-            labels["large_n"] = f"{name}, large N"
-        found = {label: self._formula(key) for key, label in labels.items()}
-        return {label: part for label, part in found.items() if isinstance(part, sp.Basic)}
+        if without_oscillation(B) != B and isinstance(part := self._formula("large_n"), sp.Basic):
+            found[f"{name}, large N"] = part
+        return found, None
 
     def latex(self) -> str:
         """The formulas as an align block."""
@@ -244,6 +245,10 @@ class InformationBound:
         It gives NaN where the `conditions` fail, since the formula is no bound there.
         """
         return self._source(numpy_source, name)
+
+    def matlab_source(self, name: str = "bound") -> str:
+        """The same function for MATLAB and Octave, as the text of the file `name`.m."""
+        return self._source(matlab_source, name)
 
     def _source(self, export: Callable[..., str], name: str) -> str:
         bound = self._derived("bound")

@@ -17,6 +17,8 @@ from postselect.symbolic.models.named import Named, Where
 from postselect.symbolic.models.parameters import named_symbols
 
 Values = Mapping[sp.Basic, Any]
+Found = tuple[Array, Array]
+"""Matrices (…, d, d) and their relative errors (…)."""
 
 _KIND = sp.Dummy("kind")
 """An argument of every program, which makes even a constant come out in the right arithmetic."""

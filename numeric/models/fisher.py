@@ -15,28 +15,30 @@ import sympy as sp
 from postselect.numeric.arrays import Array, working_digits
 from postselect.numeric.linalg import definite_inverse
 from postselect.numeric.models.arithmetic import distance, floats, real, rounding
-from postselect.numeric.models.batches import Batch, Values, picked, shape_of, swept, with_error
+from postselect.numeric.models.batches import (
+    Batch,
+    Found,
+    Values,
+    picked,
+    shape_of,
+    swept,
+    with_error,
+)
+from postselect.numeric.models.gaussian_batches import gaussian_information
 from postselect.numeric.models.information import (
-    MOST_DATA,
     TARGET,
     Evaluation,
-    for_derivatives,
     information_at,
     trial_values,
 )
 from postselect.numeric.models.model import NumericModel
-from postselect.numeric.models.slopes import (
-    compact_covariance,
-    precision,
-    score_covariance,
-    value_of,
-)
+from postselect.numeric.models.validity import are_positive, is_admitted, is_distribution
 from postselect.symbolic.errors import DerivationError, InputError
 from postselect.symbolic.matrices.calculus import jacobian
-from postselect.symbolic.matrices.trees import nodes, raw
-from postselect.symbolic.models.closed_forms import is_plain
+from postselect.symbolic.matrices.trees import nodes
 from postselect.symbolic.models.derivation import Derivation, derivation
-from postselect.symbolic.models.draws import INDEX, VALUE, Draws, entry_of
+from postselect.symbolic.models.distances import is_plain
+from postselect.symbolic.models.draws import entry_of
 from postselect.symbolic.models.model import Model
 from postselect.symbolic.models.named import Named
 from postselect.symbolic.models.parameters import named_symbols
@@ -48,11 +50,6 @@ MANY_TERMS = 10**5
 """From this many observations in all, closing the sums over them is quicker than adding up."""
 MOST_AMPLIFIED = 1e24
 """A point that magnifies errors more may be regular only through the rounding of its values."""
-_PIECE = 2**19
-"""Entries in the slopes of one piece of a batch. Larger arrays fall out of the cache."""
-
-Found = tuple[Array, Array]
-"""Matrices (…, d, d) and their relative errors (…)."""
 
 
 class _Route(NamedTuple):
@@ -204,7 +201,7 @@ def _route(formulas: Derivation, values: Values) -> _Route | None:
         if is_large and (route := _closed(formulas, 0)) is not None:
             return route
     sizes = _sizes(Named(sp.Tuple(model.mean, model.cov, *model.blocks)))
-    return _Route(partial(_gaussian, model), sizes, False, _slope(model, formulas.of))
+    return _Route(partial(gaussian_information, model), sizes, False, _slope(model, formulas.of))
 
 
 def _ones(model: Model) -> dict[sp.Basic, int]:
@@ -255,10 +252,10 @@ def _by_formula(formulas: Derivation, formula: Named, batch: Batch) -> Found:
     model, truth = formulas.model, formulas.truth
     batch = batch.holding(formula.steps[1])
     if formula.positive:
-        is_valid = _are_positive(batch, formula.positive, formula.nonnegative)
+        is_valid = are_positive(batch, formula.positive, formula.nonnegative)
     else:
-        is_valid = _is_distribution(truth or model, batch)
-    is_valid = is_valid & _is_admitted(truth or model, batch)
+        is_valid = is_distribution(truth or model, batch)
+    is_valid = is_valid & is_admitted(truth or model, batch)
     for condition in formulas.get("conditions"):
         is_valid = is_valid & (floats(batch(condition.gts - condition.lts)) > 0)
     if truth is not None:
@@ -268,95 +265,5 @@ def _by_formula(formulas: Derivation, formula: Named, batch: Batch) -> Found:
         best = batch.holding(
             {}, {b: part if b.is_Matrix else part[..., 0, 0] for b, part in pieces}
         )
-        is_valid = is_valid & _is_distribution(model, best) & _is_admitted(model, best)
+        is_valid = is_valid & is_distribution(model, best) & is_admitted(model, best)
     return real(matrix), np.where(is_valid, error, np.inf)
-
-
-def _are_positive(batch: Batch, positive: Any, nonnegative: Any = ()) -> Any:
-    is_valid: Any = True
-    for expr in (*positive, *nonnegative):
-        value = floats(batch(expr))
-        value = value if expr.is_Matrix else value[..., None, None]
-        if expr in nonnegative:
-            size = np.abs(value).max(axis=(-2, -1), keepdims=True)
-            value = value + (1e-14 * size + 1e-300) * np.eye(value.shape[-1])
-        is_valid = is_valid & np.isfinite(precision(value)[1])
-    return is_valid
-
-
-def _is_distribution(model: Model, batch: Batch) -> Any:
-    """A formula gives numbers even for a negative variance or rate, where a density does not."""
-    if model.mean is None:
-        draws = (model.single or model).draws
-        return draws is not None and np.isfinite(floats(batch(_probe(draws))))
-    if (spike := spike_of(model)) is not None:
-        return _are_positive(batch, [spike.floor], [spike.power])
-    cov = value_of(compact_covariance(model), model.blocks, batch)
-    return np.isfinite(precision(floats(cov))[1])
-
-
-@lru_cache(maxsize=256)
-def _probe(draws: Draws) -> sp.Expr:
-    """The log-densities of all the draws at some points of their support, added up."""
-    low, high, points = draws.support.low, draws.support.high, draws.support.points
-    if low.is_infinite or high.is_infinite:
-        points = (sp.S.One if low == -high else high - 1 if low.is_infinite else low + 1,)
-    elif not points:
-        points = (low, high) if draws.support.discrete else ((low + high) / 2,)
-    term = sp.Add(*(draws.term.xreplace({VALUE: point}) for point in points))
-    return raw(sp.Sum, term, sp.Tuple(INDEX, 0, draws.count - 1)) if term.has(INDEX) else term
-
-
-def _is_admitted(model: Model, batch: Batch) -> Any:
-    """Whether the parameters are real, and within the model's bounds."""
-    is_valid: Any = not any(np.iscomplexobj(batch.values.get(block)) for block in model.blocks)
-    for block, limits in model.bounds:
-        low, high = np.reshape(limits, (-1, 2)).T
-        value = floats(batch(block))
-        value = value[..., 0] if block.is_Matrix else value[..., None]
-        is_valid = is_valid & np.all((low <= value) & (value <= high), axis=-1)
-    return is_valid
-
-
-def _gaussian(model: Model, batch: Batch) -> Found:
-    """By the formula of Slepian and Bangs, in pieces if the slopes of the batch are large."""
-    stated = NumericModel(model, batch.values)
-    numeric, values = for_derivatives(stated), dict(batch.values)
-    if numeric is not stated:
-        entries = [
-            e for b in model.blocks for e in ([values[b]] if b.is_Symbol else np.ravel(values[b]))
-        ]
-        values = numeric.values | dict(zip(numeric.model.blocks, entries, strict=True))
-    model = numeric.model
-    rows, width = (numeric.whole(size) for size in model.mean.shape)
-    if rows * width > MOST_DATA:
-        raise InputError("the data are too long for a batch")
-    cov = compact_covariance(model)
-    is_full = bool(cov.is_Matrix and cov.cols != 1)
-    moving = named_symbols(model.mean, *[cov] * cov.is_Matrix)
-    size = numeric.dimension * rows * max(width, rows * is_full)
-
-    def run(part: Values) -> Found:
-        extent = shape_of({symbol: value for symbol, value in part.items() if symbol in moving})
-        if prod(extent) > 1 and prod(extent) * size > _PIECE:
-            return _in_halves(run, part, int(np.argmax(extent)) - len(extent))
-        J, condition = score_covariance(model, numeric.widths, (rows, width), Batch(part), None)
-        return J, condition * rounding(False)
-
-    J, error = run(values)
-    if model.repeats != 1:
-        J = J * Batch(values)(model.repeats)[..., None, None]
-    return J, np.where(_is_admitted(stated.model, batch), error, np.inf)
-
-
-def _in_halves(run: Callable[[Values], Found], values: Values, axis: int) -> Found:
-    """`run` on each half of one axis of the batch, which is counted from the end."""
-    long = {k: v for k, v in swept(values).items() if v.ndim >= -axis and v.shape[axis] > 1}
-    halves = zip(*(np.array_split(value, 2, axis) for value in long.values()), strict=True)
-    matrices, errors = [], []
-    for half in halves:
-        part = {**values, **dict(zip(long, half, strict=True))}
-        J, error = run(part)
-        matrices.append(np.broadcast_to(J, shape_of(part) + J.shape[-2:]))
-        errors.append(np.broadcast_to(error, shape_of(part)))
-    return np.concatenate(matrices, axis - 2), np.concatenate(errors, axis)

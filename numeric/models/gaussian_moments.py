@@ -21,7 +21,6 @@ from postselect.numeric.models.moments import (
 from postselect.numeric.models.slopes import (
     compact_covariance,
     score_covariance,
-    slopes_of,
     value_of,
 )
 from postselect.numeric.newton import Jet
@@ -132,19 +131,6 @@ def _noise_term(model: Model) -> tuple[Any, tuple[Any, ...]]:
         term,
         gradient(term, model.params, complex=False),
         hessian(term, model.params, complex=False),
-    )
-
-
-def slopes(numeric: NumericModel, theta: Array) -> tuple[Array, Array, Array | None]:
-    """A Gaussian's mean, and the derivatives (d, ...) of its mean and of its covariance, if any."""
-    model, batch, places = numeric.model, _batch(numeric, theta), np.arange(numeric.dimension)
-    cov, mean = model.cov if model.variance is None else model.variance, numeric.mean(theta)
-    first, second = (slopes_of(e, model.blocks, numeric.widths, batch) for e in (model.mean, cov))
-    rates = second and second.over(places)
-    return (
-        mean,
-        first.over(places) if first else np.zeros((len(places), *mean.shape)),
-        rates if rates is None or cov.is_Matrix else rates[:, 0, 0],
     )
 
 

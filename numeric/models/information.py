@@ -19,7 +19,7 @@ from postselect.numeric.models.arithmetic import (
     rounding,
 )
 from postselect.numeric.models.expectations import QuadratureError
-from postselect.numeric.models.gaussian_moments import moments
+from postselect.numeric.models.gaussian_moments import GaussianMoments, moments
 from postselect.numeric.models.model import NumericModel
 from postselect.numeric.models.moments import Moments, SampledMoments
 from postselect.numeric.models.search import global_maximum
@@ -86,7 +86,8 @@ def trial_values(
 ) -> tuple[dict[Any, Any], list[dict[Any, Any]]]:
     """`values` with the models' own, and two sets of random numbers for any that were left out."""
     source = truth or assumed
-    values = NumericModel(assumed, values).known | NumericModel(source, values).known | {**values}
+    implied = NumericModel(source, values).known
+    values = (NumericModel(assumed, values).known if truth else {}) | implied | {**values}
     wanted = (*assumed.symbols, *source.symbols, *source.blocks)
     absent = list(sp.ordered({symbol for symbol in wanted if symbol not in values}))
     if not absent:
@@ -273,6 +274,7 @@ class Pair:
                     x,
                     self.hint[None],
                     rough.cost,
+                    spread=floats(rough.Sigma) if isinstance(rough, GaussianMoments) else None,
                     trust_start=bool(self.assumed.model.start) or self._fits_exactly(x[0]),
                 )
                 self.peak = points[0], converged[0]

@@ -143,9 +143,8 @@ class QuadratureMoments(Moments):
         x, weights = self._coarse
         order = np.argsort(x, axis=0)
         levels = np.cumsum(np.take_along_axis(weights, order, axis=0), axis=0)
-        places = [
-            (levels < level).sum(axis=0) for level in np.linspace(0.02, 0.98, 1 + 24 // x.shape[1])
-        ]
+        count = max(8, 1 + 24 // x.shape[1])
+        places = [(levels < (k + 0.5) / count).sum(axis=0) for k in range(count)]
         return np.take_along_axis(
             np.take_along_axis(x, order, axis=0), np.array(places), axis=0
         ).ravel()

@@ -203,20 +203,18 @@ def score_covariance(
             continue
         first, second = side(left), side(right)
         if middle is None:
-            block = inner(
-                np.conj(first.values).mT if has_matrix else np.conj(first.values), second.values
-            )
-            block = block * (
-                columns if has_matrix or first.values.shape[-2] > 1 else columns * rows
-            )
+            mirror = np.conjugate(first.values.mT if has_matrix else first.values, order="C")
+            copies = columns * (1 if has_matrix else rows // mirror.shape[-2])
+            block = inner(mirror, second.values) * copies
         else:
             name = next(name for name in fixed if symbols[name] in free(middle))
-            block = _form(first.values, fixed[name], second.values, shape)
+            block = form(first.values, fixed[name], second.values, shape)
         parts.append((first.places, second.places, block * (float(weight) / (2 - model.complex))))
-    return _assembled(parts, d), condition
+    return assembled(parts, d), condition
 
 
-def _assembled(parts: list[tuple[Array, Array, Array]], d: int) -> Array:
+def assembled(parts: list[tuple[Array, Array, Array]], d: int) -> Array:
+    """The sum of blocks, each with the rows and columns that it fills."""
     if len(parts) == 1 and parts[0][2].shape[-2:] == (d, d):
         return parts[0][2]
     blocks = [block for *_, block in parts]
@@ -227,16 +225,26 @@ def _assembled(parts: list[tuple[Array, Array, Array]], d: int) -> Array:
     return B
 
 
-def _form(left: Array, middle: Array, right: Array, shape: tuple[int, int]) -> Array:
+def form(left: Array, middle: Array, right: Array, shape: tuple[int, int]) -> Array:
     """Re tr(leftᵢᴴ middle rightⱼ), where an axis of length 1 stands for equal rows or columns."""
     scale = 1
     if middle.shape[-2:] == (1, 1):
         scale = real(middle)
+    elif middle.shape[-1] == 1 and middle.ndim > 2 and _are_fixed(left, right):
+        # Only the weights vary, so each row's products are formed once.
+        left, right = (part.reshape(len(part), *part.shape[-2:]) for part in (left, right))
+        products = real(np.moveaxis(np.conj(left), 1, 0) @ np.moveaxis(right, 0, -1))
+        return np.tensordot(real(middle[..., 0]), products, 1) * (shape[1] // left.shape[-1])
     else:
         right = middle @ right if middle.shape[-1] > 1 else middle * right
     extent = np.broadcast_shapes(left.shape[-2:], right.shape[-2:])
     left, right = (np.broadcast_to(part, part.shape[:-2] + extent) for part in (left, right))
     return inner(left, right) * (scale * (shape[0] * shape[1] // (extent[0] * extent[1])))
+
+
+def _are_fixed(left: Array, right: Array) -> bool:
+    """Whether two stacks are the same at every point, with few enough products to hold."""
+    return {*left.shape[1:-2], *right.shape[1:-2]} <= {1} and len(left) * right.size <= 2**23
 
 
 def inner(left: Array, right: Array) -> Array:

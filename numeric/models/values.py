@@ -1,6 +1,7 @@
 """A user's {symbol: value}, checked against what the models declare."""
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -47,7 +48,7 @@ def read_values(
             pairs.append((key.base, np.frompyfunc(sp.sqrt, 1, 1)(_numbers(key, value, False, dps))))
         else:
             name = str(key).lstrip("_") if isinstance(key, sp.Dummy) else str(key)
-            matches = [key] if key in symbols else [s for s in symbols if str(s) == name]
+            matches = [key] if key in symbols else [s for s in symbols if _name(s) == name]
             if len(matches) > 1:
                 raise InputError(
                     f"several symbols are called {name}; use the symbol itself as the key"
@@ -61,6 +62,9 @@ def read_values(
                 _packed(part.whole, value) if part.is_packed else _parts(value)[part.is_imaginary]
             )
     return values
+
+
+_name = lru_cache(maxsize=2**14)(str)
 
 
 def _parts(value: Any) -> list[Array]:

@@ -1,12 +1,11 @@
 """The algebra that turns moments into bounds: sums, inverses and roots, all with bounded effort."""
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
 from typing import Any
 
 import sympy as sp
-from sympy.core.function import AppliedUndef
 from sympy.matrices.expressions.matexpr import MatrixElement
 from sympy.polys.matrices import DomainMatrix
 from sympy.polys.matrices.exceptions import DMNonInvertibleMatrixError
@@ -17,7 +16,14 @@ from postselect.symbolic.errors import DerivationError
 from postselect.symbolic.matrices.normal import canonical
 from postselect.symbolic.matrices.simplify import simplify
 from postselect.symbolic.matrices.structure import real_matrix
-from postselect.symbolic.matrices.trees import children, free, holds, mapped, nodes, replaced
+from postselect.symbolic.matrices.trees import (
+    children,
+    holds,
+    mapped,
+    nodes,
+    replaced,
+)
+from postselect.symbolic.models.distances import distances, primitive
 from postselect.symbolic.models.draws import INDEX
 from postselect.symbolic.models.floats import with_floats, without_floats
 from postselect.symbolic.models.parameters import named_symbols
@@ -25,8 +31,7 @@ from postselect.symbolic.models.parameters import named_symbols
 MOST_SECONDS = 10
 """For one derivation. It is CPU time, so that a busy machine gives the same formulas."""
 
-_SUMMED = sp.Dummy("i", integer=True, nonnegative=True)
-_WAVES = (sp.exp, sp.sin, sp.cos)
+SUMMED = sp.Dummy("i", integer=True, nonnegative=True)
 _WHOLE = (sp.Sum, sp.Trace, sp.Determinant, MatrixElement, sp.Indexed, sp.Piecewise, sp.Abs)
 
 
@@ -48,13 +53,20 @@ def _is_whole(node: Any) -> bool:
 class Hidden:
     """Plain symbols in place of the subexpressions that polynomial algebra should not enter."""
 
-    def __init__(self, is_hidden: Callable[[Any], bool] = _is_whole):
+    def __init__(self, is_hidden: Callable[[Any], bool] = _is_whole, kept: Iterable[Any] = ()):
+        """Multiples of the sums in `kept` are hidden too."""
         self._is_hidden = is_hidden
+        self._kept = {primitive(total)[1]: (primitive(total)[0], total) for total in kept}
         self.symbols: dict[Any, Any] = {}
 
     def hide(self, expr: Any) -> Any:
         if self._is_hidden(expr):
             return self.symbols.setdefault(expr, sp.Dummy())
+        if expr.is_Add and self._kept:
+            scale, unit = primitive(expr)
+            if unit in self._kept:
+                size, total = self._kept[unit]
+                return scale / size * self.symbols.setdefault(total, sp.Dummy())
         return mapped(self.hide, expr) if children(expr) else expr
 
     def reveal(self, expr: Any) -> Any:
@@ -66,34 +78,6 @@ def is_irrational(node: Any) -> bool:
     return not (
         is_arithmetic or node.is_Rational or node.is_Symbol or node.is_Matrix or node is sp.I
     )
-
-
-def is_plain(entries: Sequence[sp.Expr], blocks: Sequence[Any], listed: bool = False) -> bool:
-    """Whether products of the slopes of these entries may be multiplied out and summed.
-
-    They may not if that would open a distance or another difference that is under a power, or mix
-    several waves. Entries are one formula in INDEX, unless there are several or they are `listed`.
-    """
-    params, listed = set(blocks), listed or len(entries) > 1
-    for entry in entries:
-        moving = [n for n in nodes(entry) if free(n) & params and (listed or INDEX in free(n))]
-        functions = [node for node in moving if isinstance(node, sp.Function)]
-        waves = {node.args[0] for node in functions if isinstance(node, _WAVES)}
-        if len(waves) > 1 or any(_buries_a_sum(node) for node in moving):
-            return False
-    return True
-
-
-def _buries_a_sum(node: sp.Basic) -> bool:
-    if isinstance(node, _WAVES):
-        return any(part.is_Pow and part.base.is_Add for part in nodes(node))
-    if node.is_Pow:
-        is_whole = node.exp.is_Integer and node.exp > 0
-        return node.base.is_Add and (holds(node, (sp.Indexed, MatrixElement)) or not is_whole)
-    is_known = isinstance(node, sp.Function | sp.Max | sp.Min) and not isinstance(
-        node, AppliedUndef
-    )
-    return is_known and holds(node, (sp.Add, sp.Piecewise))
 
 
 def tidy(expr: Any) -> Any:
@@ -113,9 +97,10 @@ def tidy(expr: Any) -> Any:
     if expr.is_Matrix:
         scale, matrix = expr.as_coeff_mmul() if expr.is_MatMul else (1, expr)
         return expr if scale == 1 else canonical(tidy(scale) * matrix)
-    hidden = Hidden()
+    hidden = Hidden(kept=(kept := distances(expr)))
     plain = hidden.hide(expr)
-    factored = _factored(without_floats(plain))
+    # Over one denominator, a sum over K distances would have 2ᴷ terms.
+    factored = plain if len(kept) > 6 else _factored(without_floats(plain))
     factored = with_floats(factored) if plain.has(sp.Float) else factored
     factored = sp.powsimp(factored, deep=True, combine="exp") if factored.has(sp.exp) else factored
     if factored.is_Mul and factored.could_extract_minus_sign():  # p(1 − p), not −p(p − 1)
@@ -187,6 +172,8 @@ def real_part(expr: Any) -> Any:
             sp.Adjoint(sp.Transpose(expr)) if expr.is_Matrix else sp.conjugate(expr, evaluate=False)
         )
         result = simplify((expr + mirrored) / 2)
+    elif distances(expr):
+        result = canonical(sp.re(expr, evaluate=False))
     else:
         terms = sp.Add.make_args(sp.expand(expr, power_exp=False))
         result = sp.Add(*(sp.re(sp.powsimp(term, combine="exp")) for term in terms))
@@ -204,15 +191,15 @@ def summed(entry: sp.Expr, count: sp.Expr) -> sp.Expr:
     if holds(entry, sp.MatrixBase) and count.is_Integer:
         return sp.Add(*(simplify(entry.xreplace({INDEX: sp.Integer(k)})) for k in range(count)))
     entry = tidy(entry)
-    if any(wave.has(INDEX) for wave in entry.atoms(sp.sin, sp.cos)) and not sp.denom(entry).has(
-        INDEX
-    ):
+    kept, has_waves = distances(entry), any(w.has(INDEX) for w in entry.atoms(sp.sin, sp.cos))
+    if has_waves and not kept and not sp.denom(entry).has(INDEX):
         entry = TR8(sp.expand(entry, power_exp=False, power_base=False))
         entry = entry.replace(
             lambda e: isinstance(e, sp.sin | sp.cos), lambda e: e.func(sp.expand(e.args[0]))
         )
     hidden = Hidden(
-        lambda node: is_irrational(node) or (node.is_Pow and node.exp < 0 and node.base.is_Add)
+        lambda node: is_irrational(node) or (node.is_Pow and node.exp < 0 and node.base.is_Add),
+        kept,
     )
     weights: dict[sp.Expr, sp.Expr] = {}
     for term in sp.Add.make_args(sp.expand(hidden.hide(entry))):
@@ -226,8 +213,8 @@ def summed(entry: sp.Expr, count: sp.Expr) -> sp.Expr:
             power = sp.degree(function, INDEX) + 1
             total += weight * (sp.bernoulli(power, count) - sp.bernoulli(power, 0)) / power
         else:
-            function = sp.powsimp(function, combine="exp").xreplace({INDEX: _SUMMED})
-            total += weight * sp.Sum(function, (_SUMMED, 0, count - 1))
+            function = sp.powsimp(function, combine="exp").xreplace({INDEX: SUMMED})
+            total += weight * sp.Sum(function, (SUMMED, 0, count - 1))
     return total
 
 
@@ -301,14 +288,6 @@ def inverse(matrix: Any) -> Any:
             result[row, col] = part[i, j]
     result = tidy(hidden.reveal(sp.ImmutableMatrix(result)))
     return with_floats(result) if matrix.has(sp.Float) else result
-
-
-def inverse_by_entries(matrix: Any) -> Any:
-    """Cofactors over the determinant, with each entry of a small matrix left whole."""
-    hidden = Hidden(lambda node: not (node.is_Matrix or node.is_Mul or node.is_number))
-    plain = hidden.hide(matrix)
-    determinant = sp.factor_terms(plain.det(method="berkowitz"))
-    return hidden.reveal(plain.adjugate().applyfunc(lambda top: sp.factor_terms(top) / determinant))
 
 
 def is_zero(matrix: Any) -> bool:

@@ -9,27 +9,32 @@ from postselect.symbolic.errors import DerivationError
 from postselect.symbolic.matrices.algebra import joined
 from postselect.symbolic.matrices.calculus import jacobian
 from postselect.symbolic.matrices.structure import is_hermitian
-from postselect.symbolic.matrices.trees import Explicit, free, raw, replaced
+from postselect.symbolic.matrices.trees import Explicit, children, free, raw, replaced
 from postselect.symbolic.models import slepian_bangs
-from postselect.symbolic.models.closed_forms import (
-    bounded,
-    inverse_by_entries,
-    tidy,
-    without_oscillation,
-)
-from postselect.symbolic.models.expectations import Conditions, InfiniteMoment
+from postselect.symbolic.models.closed_forms import SUMMED, bounded, tidy, without_oscillation
+from postselect.symbolic.models.expectations import Conditions, InfiniteMoment, strongest
 from postselect.symbolic.models.floats import with_floats, without_floats
 from postselect.symbolic.models.gaussian_information import information
-from postselect.symbolic.models.information import UNNORMALISED, Information, Unidentified
+from postselect.symbolic.models.information import (
+    UNNORMALISED,
+    Information,
+    Unidentified,
+    unidentified,
+)
+from postselect.symbolic.models.intricate import (
+    LARGEST_WRITTEN,
+    inverse_by_entries,
+)
 from postselect.symbolic.models.model import Model
-from postselect.symbolic.models.named import Named, Where
+from postselect.symbolic.models.named import Named, Namer, Where
 from postselect.symbolic.models.nuisance import Reduced, without_columns, without_matrix
 from postselect.symbolic.models.outer_products import outer_products
+from postselect.symbolic.models.parameters import entries_of
 from postselect.symbolic.models.rank_one import spike_of
 from postselect.symbolic.models.rewriting import as_stated
 
-_LARGEST_WRITTEN = 3
-"""The inverse of a larger matrix of sums is left as an inverse."""
+_LONGEST = 600
+"""A bound with more nodes is printed as the inverse of its information."""
 
 
 @lru_cache(maxsize=128)
@@ -40,9 +45,9 @@ def structured(model: Model) -> tuple[Named, Conditions] | None:
         return None
     try:
         found = outer_products(model, conditions)
-    except InfiniteMoment:
-        raise
-    except DerivationError:
+    except DerivationError as error:
+        if _is_final(error):
+            raise
         return None
     if found is None and model.mean is not None and slepian_bangs.suits(model):
         found = slepian_bangs.slepian_bangs(model)
@@ -65,12 +70,10 @@ class Derivation:
                 with self.model.declared(), (self.truth or self.model).declared():
                     return bounded("the closed form", lambda: getattr(self, name), seconds)
             except DerivationError as error:
-                is_final = (
-                    isinstance(error, Unidentified | InfiniteMoment) or str(error) == UNNORMALISED
-                )
-                reason = str(error) if is_final else f"{error}; .at() gives numbers"
-                self._failures[name, seconds] = (type(error) if is_final else DerivationError)(
-                    reason
+                self._failures[name, seconds] = (
+                    type(error)(str(error))
+                    if _is_final(error)
+                    else DerivationError(f"{error}; .at() gives numbers")
                 )
         return self._failures[name, seconds]
 
@@ -102,7 +105,7 @@ class Derivation:
         if self.projected is not None or not self._wanted:
             return self.projected
         others = set(as_stated(self.model)[2]) - self._wanted
-        is_long = len(self.model.blocks) > _LARGEST_WRITTEN and self.structured is not None
+        is_long = len(self.model.blocks) > LARGEST_WRITTEN and self.structured is not None
         is_shorter = is_long or any(block.is_Matrix for block in others)
         return without_columns(self.model, self._wanted) if is_shorter else None
 
@@ -149,6 +152,8 @@ class Derivation:
         """The bound, as it is best computed."""
         if self.information is None:
             return Named(self.matrix)
+        if self.information.null_vector is not None:
+            raise unidentified(entries_of(self.model.blocks), self.information.null_vector)
         J, where = self.information.steps
         return Named(self.around(raw(sp.Inverse, J, -sp.S.One)), where)
 
@@ -156,10 +161,10 @@ class Derivation:
     def matrix(self) -> Any:
         if self.information is None:
             return self._restored(self._closed_bound(self.closed.A, self.closed.B))
-        J = self.information.whole
-        if isinstance(J, Explicit) and J.rows <= _LARGEST_WRITTEN:
+        bound, J = self.bound, self.information.whole
+        if isinstance(J, Explicit) and J.rows <= LARGEST_WRITTEN:
             return self.around(inverse_by_entries(J))
-        return self.bound.whole
+        return bound.whole
 
     @cached_property
     def shown(self) -> tuple[dict[str, Any], Where] | None:
@@ -174,7 +179,29 @@ class Derivation:
         label = sp.IndexedBase(letter)[label.indices] if isinstance(label, sp.Indexed) else J
         where = {label: value, **dict(legend)}
         title = "Equivalent " * (self.reduced is not None) + "Fisher information"
-        return {title: J, "CRB": self.around(raw(sp.Inverse, J, -sp.S.One))}, where
+        bound = {"CRB": self.around(raw(sp.Inverse, J, -sp.S.One))}
+        return {title: J, **(bound if formula.null_vector is None else {})}, where
+
+    def abridged(self, entries: dict[str, Any], name: str) -> tuple[dict[str, Any], Where]:
+        """Closed forms with their distances named, and the bound `name` not written out if long."""
+        names = Namer(list(entries.values()), self.model.blocks, False)
+        where: dict[Any, Any] = {}
+        if _length(entries.get(name, sp.S.One)) > _LONGEST:
+            label = "Fisher information" if self.truth is None else "A"
+            inverted = names.symbol(
+                names.letter("J", "F") if self.truth is None else "A", *entries[label].shape
+            )
+            core = inverse = raw(sp.Inverse, inverted, -sp.S.One)
+            if self.truth is None:
+                where[inverted], entries = entries[label], entries | {label: inverted}
+            else:
+                core = joined((inverse, names.symbol("B", *inverted.shape), inverse))
+            if self.truth is None or self.of is None:
+                entries = entries | {name: self.around(core)}
+        i = sp.Symbol(names.letter("i", "k", "n"), integer=True)
+        both = {key: replaced(value, {SUMMED: i}) for key, value in (entries | where).items()}
+        both = names.with_distances(both, i, others=False)
+        return {key: both.pop(key) for key in entries}, both
 
     @cached_property
     def large_n(self) -> Any:
@@ -189,10 +216,7 @@ class Derivation:
             needs = found[1]
         else:
             needs = (self.closed.A, self.closed.B, self.closed.conditions)[2]
-        implied = {
-            a for a in needs for b in needs if a.gts == b.gts and (b.lts - a.lts).is_positive
-        }
-        return list(sp.ordered(needs - implied))
+        return strongest(needs)
 
     def _closed_bound(self, A: Any, B: Any) -> Any:
         return self.closed.bound(A, B, None if self.of is None else without_floats(self.of))
@@ -204,6 +228,15 @@ class Derivation:
         expr = replaced(sp.S(expr), {part.block: part.whole[part.place] for part in parts})
         has_floats = any(one.has_floats for one in (self.model, self.truth or self.model))
         return with_floats(expr) if has_floats else expr
+
+
+def _is_final(error: DerivationError) -> bool:
+    """Whether there is no bound at all, and not only no formula."""
+    return isinstance(error, Unidentified | InfiniteMoment) or str(error) == UNNORMALISED
+
+
+def _length(expr: Any) -> int:
+    return 1 + sum(map(_length, children(expr)))
 
 
 def _listed(of: Any) -> list[Any]:

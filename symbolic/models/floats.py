@@ -69,7 +69,9 @@ def with_floats(expr: Any) -> Any:
 def _scaled_down(factor: Any) -> list[Any]:
     """A power of a sum with huge whole coefficients, as a number and a power of a modest sum."""
     base, power = factor.as_base_exp()
-    largest = max(abs(term.as_coeff_Mul()[0]) for term in sp.Add.make_args(base))
+    # A large constant term is an offset, and rounding the others would lose the difference.
+    terms = [term for term in sp.Add.make_args(base) if not term.is_number]
+    largest = max((abs(term.as_coeff_Mul()[0]) for term in terms), default=0)
     if not (base.is_Add and power.is_Integer and largest > _LONG):
         return [factor]
     return [largest**power, (base / largest) ** power]

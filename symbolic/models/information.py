@@ -11,7 +11,7 @@ from postselect.symbolic.matrices.calculus import gradient, jacobian
 from postselect.symbolic.matrices.normal import canonical
 from postselect.symbolic.matrices.simplify import simplify
 from postselect.symbolic.matrices.structure import real_matrix
-from postselect.symbolic.matrices.trees import holds
+from postselect.symbolic.matrices.trees import Explicit, holds, raw
 from postselect.symbolic.models.closed_forms import (
     Singular,
     inverse,
@@ -24,8 +24,13 @@ from postselect.symbolic.models.closed_forms import (
 from postselect.symbolic.models.draws import INDEX, Draws
 from postselect.symbolic.models.expectations import Conditions, draws_of, mean_of
 from postselect.symbolic.models.floats import with_floats
+from postselect.symbolic.models.intricate import (
+    inverse_by_entries,
+    is_intricate,
+    null_vector,
+)
 from postselect.symbolic.models.model import Model
-from postselect.symbolic.models.parameters import degree
+from postselect.symbolic.models.parameters import degree, entries_of
 from postselect.symbolic.models.rewriting import in_scalars
 
 UNNORMALISED = (
@@ -114,17 +119,23 @@ class Information:
 
     def bound(self, A: Any, B: Any, of: Any) -> Any:
         """A⁻¹BA⁻¹, for the functions `of` if there are any."""
-        try:
-            left = inverse(B if self.truth is None else A)
-        except Singular as error:
-            raise unidentified(self.model.blocks, error.args[0]) from None
-        matrix = left if self.truth is None else _product(left, B, left)
+        inverted, product = B if self.truth is None else A, _product
+        if isinstance(inverted, Explicit) and is_intricate(inverted):
+            if (lost := null_vector(inverted)) is not None:
+                raise unidentified(entries_of(self.model.blocks), lost)
+            left, product = inverse_by_entries(inverted), product_as_written
+        else:
+            try:
+                left = inverse(inverted)
+            except Singular as error:
+                raise unidentified(entries_of(self.model.blocks), error.args[0]) from None
+        matrix = left if self.truth is None else product(left, B, left)
         if of is None:
             return matrix
         of = of.xreplace(dict(self.model.forms))
         slope = self.at_solution(jacobian(of, self.model.params, complex=False))
         slope = slope.as_explicit() if isinstance(matrix, sp.MatrixBase) else slope
-        return _product(
+        return product(
             slope, matrix, slope.T if isinstance(slope, sp.MatrixBase) else sp.transpose(slope)
         )
 
@@ -235,9 +246,13 @@ def require_normalised(model: Model) -> None:
         return
     model = in_scalars(model, ())
     for block in model.blocks:
-        mean = tidy(Independent(model, None).mean_score(block))
-        if mean != 0 and sp.simplify(sp.expand_log(mean, force=True)) != 0:
+        if not vanishes(Independent(model, None).mean_score(block)):
             raise DerivationError(UNNORMALISED)
+
+
+def vanishes(mean: sp.Expr) -> bool:
+    mean = tidy(mean)
+    return bool(mean == 0 or sp.simplify(sp.expand_log(mean, force=True)) == 0)
 
 
 def _root(equation: Any, block: Any, unknown: list[Any]) -> Any:
@@ -273,6 +288,12 @@ def _scaled(factor: Any, matrix: Any) -> Any:
             [[_scaled(factor, block) for block in row] for row in matrix.blocks.tolist()]
         )
     return factor * matrix if isinstance(matrix, sp.MatrixBase) else simplify(factor * matrix)
+
+
+def product_as_written(*factors: Any) -> Any:
+    """With no entry multiplied out."""
+    is_explicit = all(isinstance(factor, Explicit) for factor in factors)
+    return sp.prod(factors[1:], factors[0]) if is_explicit else raw(sp.MatMul, *factors)
 
 
 def _product(*factors: Any) -> Any:

@@ -22,6 +22,8 @@ from postselect.symbolic.matrices.trees import (
     replaced,
 )
 from postselect.symbolic.models.closed_forms import as_real
+from postselect.symbolic.models.distances import distances, primitive
+from postselect.symbolic.models.floats import without_floats
 from postselect.symbolic.models.log_densities import variance_of
 from postselect.symbolic.models.parameters import named_symbols
 
@@ -42,6 +44,8 @@ class Named:
     shown: Where | None = None
     positive: tuple[sp.Basic, ...] = ()
     nonnegative: tuple[sp.Basic, ...] = ()
+    null_vector: Sequence[sp.Expr] | None = None
+    """Of `expr`, if it is known to be singular."""
 
     @cached_property
     def steps(self) -> tuple[sp.Basic, Where]:
@@ -130,8 +134,8 @@ class Namer:
                 return self.adjoint(name)
         return self.define(expr, *wishes, *("ab" if expr.cols == 1 else "ABE"))
 
-    def with_distances(self, legend: Where, i: sp.Symbol) -> Where:
-        """With a name for each distance, and for each other long sum that is a denominator."""
+    def with_distances(self, legend: Mapping[Any, Any], i: sp.Symbol, others: bool = True) -> Where:
+        """With a name for each distance, and with `others` for each long sum in a denominator."""
         letters = {True: self.letter("d", "r"), False: self.letter("s", "q")}
         powers: Where = {}
         found: Where = {}
@@ -145,6 +149,8 @@ class Namer:
                 if is_polynomial or sp.count_ops(base) < 3 or not base.has(*self.blocks):
                     return node
                 is_distance = node.exp.q == 2 or all(p.is_Pow and p.exp == 2 for p in base.args)
+                if not (others or base in distances(node)):
+                    return node
                 letter = letters[is_distance]
                 number = 1 + sum(name.name.startswith(letter) for name in found)
                 mark = f"{i}" + f"_{number}" * (number > 1) if base.has(i) else number
@@ -164,21 +170,24 @@ def lowest(expr: sp.Expr) -> sp.Expr:
     """In lowest terms, if it has a denominator. Differences such as x − aᵢ stay as they are."""
     if not any(node.is_Pow and node.exp.is_negative for node in nodes(expr)):
         return expr
-    differences: dict[sp.Expr, sp.Symbol] = {}
+    # Each difference is spelled as it is in a distance.
+    differences = {
+        primitive(node)[1]: (primitive(node)[0], sp.Dummy(real=True), node)
+        for node in distances(expr)
+    }
 
     def hide(node: Any) -> Any:
         if node.is_Add and not any(part.is_Add for part in nodes(sp.Tuple(*node.args))):
-            scale, node = node.as_content_primitive()
-            if -node in differences:
-                scale, node = -scale, -node
-            return scale * differences.setdefault(node, sp.Dummy(real=True))
+            scale, unit = primitive(node)
+            size, name, _ = differences.setdefault(unit, (scale, sp.Dummy(real=True), node))
+            return without_floats(scale / size) * name
         return mapped(hide, node) if node.is_Add or node.is_Mul or node.is_Pow else node
 
     hidden = hide(expr)
     if sp.count_ops(hidden) > 60:
         return expr
     lowest = min(sp.together(hidden, deep=True), hidden, key=sp.count_ops)
-    return lowest.xreplace({name: node for node, name in differences.items()})
+    return lowest.xreplace({name: node for _, name, node in differences.values()})
 
 
 def differential(outline: Any, slopes: Mapping[Any, Any]) -> Any:

@@ -4,7 +4,6 @@ Observation i depends on the parameters only through a few links η, such as its
 u = ∇η and I the information on the links, J = Σᵢ I uᵢuᵢᵀ. The gradients are never multiplied out.
 """
 
-import random
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
@@ -12,7 +11,7 @@ from itertools import combinations_with_replacement
 from typing import Any, NamedTuple
 
 import sympy as sp
-from sympy.polys.matrices import DomainMatrix
+from sympy.matrices.expressions.matexpr import MatrixElement
 
 from postselect.symbolic.errors import DerivationError
 from postselect.symbolic.matrices.calculus import derivative
@@ -26,14 +25,18 @@ from postselect.symbolic.matrices.trees import (
     raw,
     replaced,
 )
-from postselect.symbolic.models.closed_forms import Hidden, as_real, is_irrational, is_plain, tidy
+from postselect.symbolic.models.closed_forms import as_real, tidy
+from postselect.symbolic.models.distances import is_plain
 from postselect.symbolic.models.draws import INDEX, VALUE, Draws, entry_of
 from postselect.symbolic.models.expectations import Conditions, mean_of
 from postselect.symbolic.models.gaussian_score import pairings
-from postselect.symbolic.models.information import require_normalised
+from postselect.symbolic.models.information import UNNORMALISED, require_normalised, vanishes
+from postselect.symbolic.models.intricate import (
+    null_vector,
+)
 from postselect.symbolic.models.model import Model
 from postselect.symbolic.models.named import Named, Namer, Where, lowest
-from postselect.symbolic.models.parameters import entries_of, is_sized
+from postselect.symbolic.models.parameters import degree, entries_of, is_sized
 
 
 class Row(NamedTuple):
@@ -53,15 +56,26 @@ def outer_products(model: Model, conditions: Conditions) -> Named | None:
         rows, count, copies = [_linked(model.draws, model.blocks)], model.draws.count, sp.S.One
     else:
         return None
-    if is_plain([link for row in rows for link in row.links], model.blocks):
+    if _closes(model, [link for row in rows for link in row.links], len(rows) > 1):
         return None
     if model.draws is not None:
         rows = [_with_weights(model, conditions)]
     items = entries_of(model.blocks)
     slopes = [[_gradient(link, items) for link in row.links] for row in rows]
-    if _is_singular(slopes):
-        return None
-    return _assembled(model, rows, slopes, count, copies)
+    lost = null_vector([list(u) for row in slopes for u in row], INDEX)
+    return replace(_assembled(model, rows, slopes, count, copies), null_vector=lost)
+
+
+def _closes(model: Model, links: list[sp.Expr], is_listed: bool) -> bool:
+    """Whether the sums over the observations come out as a short closed form."""
+    if not is_plain(links, model.blocks, is_listed):
+        return False
+    size, whole = len(entries_of(model.blocks)), sp.Tuple(*links)
+    is_linear = model.mean is not None and degree(model.mean, model.blocks) <= 1
+    if any(isinstance(n, sp.Indexed | MatrixElement) and n.has(INDEX) for n in nodes(whole)):
+        return size <= (3 if is_linear else 1) or (model.complex and size <= 3)
+    is_curved = any(isinstance(n, sp.Function) and n.has(*model.blocks) for n in nodes(whole))
+    return model.complex or not is_curved or size <= (1 if is_listed else 3)
 
 
 def _gaussian_rows(model: Model) -> list[Row]:
@@ -133,13 +147,16 @@ def _linked(draws: Draws, blocks: tuple[Any, ...]) -> Row:
 def _with_weights(model: Model, conditions: Conditions) -> Row:
     """The covariance of the scores by the links, and by the parameters outside them."""
     assert model.draws is not None
-    require_normalised(model)
     term, links, is_whole = _links(model.draws.term, model.blocks)
     variables = [*links, *(item for item in entries_of(model.blocks) if free(item) <= free(term))]
     draws = replace(model.draws, term=term, is_normalised=is_whole and model.draws.is_normalised)
     scores = [derivative(term, variable, complex=False) for variable in variables]
     needs: Conditions = set()
     means = [mean_of(score, draws, needs) for score in scores]
+    if not is_whole or draws.is_shared_out:
+        require_normalised(model)
+    elif not (draws.is_normalised or all(map(vanishes, means))):
+        raise DerivationError(UNNORMALISED)
     weights = {
         (k, m): tidy(mean_of(scores[k] * scores[m], draws, needs) - means[k] * means[m])
         for k, m in combinations_with_replacement(range(len(scores)), 2)
@@ -153,22 +170,6 @@ def _with_weights(model: Model, conditions: Conditions) -> Row:
 
 def _gradient(link: sp.Expr, items: Sequence[Any]) -> Any:
     return Explicit([lowest(derivative(link, item, complex=False)) for item in items])
-
-
-def _is_singular(slopes: list[list[Any]]) -> bool:
-    """Whether the gradients are dependent even if every function in them were a free number."""
-    hidden, rng = Hidden(lambda node: node.is_Symbol or is_irrational(node)), random.Random(0)
-    stack = hidden.hide(Explicit([list(u) for row in slopes for u in row]))
-    if stack.has(sp.I):
-        return False
-    fixed = {name: sp.Integer(rng.randrange(1, 10**9)) for name in hidden.symbols.values()}
-    varying = [name for node, name in hidden.symbols.items() if INDEX in free(node)]
-    points = (
-        fixed | {name: sp.Integer(rng.randrange(1, 10**9)) for name in varying}
-        for _ in range(stack.cols if varying else 1)
-    )
-    samples = sp.Matrix.vstack(*(stack.xreplace(point) for point in points))
-    return bool(DomainMatrix.from_Matrix(samples).to_field().rank() < stack.cols)
 
 
 def _assembled(

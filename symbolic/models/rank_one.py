@@ -13,7 +13,8 @@ from postselect.symbolic.matrices.algebra import split, terms
 from postselect.symbolic.matrices.calculus import derivative
 from postselect.symbolic.matrices.normal import canonical, conjugate
 from postselect.symbolic.matrices.trees import Explicit, free
-from postselect.symbolic.models.closed_forms import as_real, is_plain, real_part, summed, tidy
+from postselect.symbolic.models.closed_forms import as_real, real_part, summed, tidy
+from postselect.symbolic.models.distances import is_plain
 from postselect.symbolic.models.draws import entry_of
 from postselect.symbolic.models.gaussian_score import pairings
 from postselect.symbolic.models.information import Information

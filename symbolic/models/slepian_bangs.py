@@ -24,7 +24,8 @@ from postselect.symbolic.matrices.trees import (
     replaced,
     tabulated,
 )
-from postselect.symbolic.models.closed_forms import is_irrational, is_plain, is_zero
+from postselect.symbolic.models.closed_forms import is_irrational, is_zero
+from postselect.symbolic.models.distances import is_plain
 from postselect.symbolic.models.gaussian_score import pairings
 from postselect.symbolic.models.information import stacked
 from postselect.symbolic.models.model import Model

@@ -1,0 +1,65 @@
+"""Which points of a batch describe a distribution. A formula gives numbers at the others too."""
+
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import sympy as sp
+
+from postselect.numeric.models.arithmetic import floats
+from postselect.numeric.models.batches import Batch
+from postselect.numeric.models.slopes import (
+    compact_covariance,
+    precision,
+    value_of,
+)
+from postselect.symbolic.matrices.trees import raw
+from postselect.symbolic.models.draws import INDEX, VALUE, Draws
+from postselect.symbolic.models.model import Model
+from postselect.symbolic.models.rank_one import spike_of
+
+
+def are_positive(batch: Batch, positive: Any, nonnegative: Any = ()) -> Any:
+    is_valid: Any = True
+    for expr in (*positive, *nonnegative):
+        value = floats(batch(expr))
+        value = value if expr.is_Matrix else value[..., None, None]
+        if expr in nonnegative:
+            size = np.abs(value).max(axis=(-2, -1), keepdims=True)
+            value = value + (1e-14 * size + 1e-300) * np.eye(value.shape[-1])
+        is_valid = is_valid & np.isfinite(precision(value)[1])
+    return is_valid
+
+
+def is_distribution(model: Model, batch: Batch) -> Any:
+    """Whether the covariance is one, or else whether the density has a value."""
+    if model.mean is None:
+        draws = (model.single or model).draws
+        return draws is not None and np.isfinite(floats(batch(_probe(draws))))
+    if (spike := spike_of(model)) is not None:
+        return are_positive(batch, [spike.floor], [spike.power])
+    cov = value_of(compact_covariance(model), model.blocks, batch)
+    return np.isfinite(precision(floats(cov))[1])
+
+
+@lru_cache(maxsize=256)
+def _probe(draws: Draws) -> sp.Expr:
+    """The log-densities of all the draws at some points of their support, added up."""
+    low, high, points = draws.support.low, draws.support.high, draws.support.points
+    if low.is_infinite or high.is_infinite:
+        points = (sp.S.One if low == -high else high - 1 if low.is_infinite else low + 1,)
+    elif not points:
+        points = (low, high) if draws.support.discrete else ((low + high) / 2,)
+    term = sp.Add(*(draws.term.xreplace({VALUE: point}) for point in points))
+    return raw(sp.Sum, term, sp.Tuple(INDEX, 0, draws.count - 1)) if term.has(INDEX) else term
+
+
+def is_admitted(model: Model, batch: Batch) -> Any:
+    """Whether the parameters are real, and within the model's bounds."""
+    is_valid: Any = not any(np.iscomplexobj(batch.values.get(block)) for block in model.blocks)
+    for block, limits in model.bounds:
+        low, high = np.reshape(limits, (-1, 2)).T
+        value = floats(batch(block))
+        value = value[..., 0] if block.is_Matrix else value[..., None]
+        is_valid = is_valid & np.all((low <= value) & (value <= high), axis=-1)
+    return is_valid
