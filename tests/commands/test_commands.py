@@ -106,3 +106,9 @@ def test_derive_exports_the_bound_that_the_file_is_named_after(tmp_path):
         result = CliRunner().invoke(main, ["derive", str(models), "--out", str(tmp_path / out)])
         assert result.exit_code and words in result.output
     assert models.read_text() == MODELS and not (tmp_path / "bound.py").exists()
+
+
+def test_derive_exports_to_matlab(tmp_path, octave):
+    (models := tmp_path / "models.py").write_text(MODELS)
+    run("derive", models, "--out", out := tmp_path / "curve.m")
+    assert_allclose(octave("value = curve(2, 3);", {"curve": out.read_text()})["value"], 9 / 17)
