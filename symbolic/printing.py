@@ -127,11 +127,13 @@ class Formulas:
     title: str
     entries: Mapping[Any, Any]
     where: Mapping[Any, Any] = field(default_factory=dict)
+    is_abbreviated: bool = False
+    """Whether the formulas already hold the symbols of `where`."""
 
     def _rows(self) -> tuple[list[tuple[Any, Any]], list[tuple[Any, Any]]]:
         def short(expr: Any, skip: Any = None) -> Any:
             expr = as_expression(expr)
-            for symbol, value in self.where.items():
+            for symbol, value in () if self.is_abbreviated else self.where.items():
                 expr = expr if symbol == skip else _abbreviated(expr, as_expression(value), symbol)
             return expr
 
