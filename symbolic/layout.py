@@ -281,8 +281,11 @@ class Layout:
             place = body.i if body.j == variables[0] else body.j
             if variables[0] not in free(place):
                 return self._form("entry", sp.MatrixSymbol("e", expr.rows, 1), place)
-        where = ", ".join(map(self._print, variables[: 1 if expr.shape[1] == 1 else 2]))
-        return self._form("table", body, where)
+        count = 1 if expr.cols == 1 else 2
+        return self._table(body, [self._print(k) for k in variables[:count]], shape(expr)[:count])
+
+    def _table(self, body: Any, indices: list[str], sizes: tuple[Any, ...]) -> str:
+        return self._form("table", body, ", ".join(indices))
 
     def _is_quadratic(self, expr: Any) -> bool:
         return isinstance(expr, sp.Trace) and expr.arg.shape == (1, 1)

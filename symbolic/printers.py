@@ -51,7 +51,7 @@ class Latex(Layout, LatexPrinter):
         "sized": "%s_{%s}",
         "by": r"%s \times %s",
         "entry": "{%s}_{%s}",
-        "table": r"\left[%s\right]_{%s}",
+        "table": r"\left[%s\right]_{%s}^{%s}",
     }
 
     def __init__(self, whole: Any) -> None:
@@ -63,6 +63,10 @@ class Latex(Layout, LatexPrinter):
         # The constant e would print itself.
         clashes = expr is sp.E and "e" in self._letters
         return r"\mathrm{e}" if clashes else str(LatexPrinter._print(self, expr, **settings))
+
+    def _table(self, body: Any, indices: list[str], sizes: tuple[Any, ...]) -> str:
+        starts, ends = (f"{k}=0" for k in indices), (self._print(n - 1) for n in sizes)
+        return self._form("table", body, ", ".join(starts), ", ".join(ends))
 
     def _print_IndexedBase(self, expr: Any) -> str:
         return _as_base(self._print(expr.label))

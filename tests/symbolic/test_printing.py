@@ -51,6 +51,11 @@ def test_constants_and_words_are_not_mistaken_for_symbols():
     assert ps.latex(snr**2) == r"\mathrm{snr}^{2}"
 
 
+def test_a_table_gives_its_range():
+    table = ps.simplify(x.applyfunc(sp.exp))
+    assert ps.latex(table) == r"\left[e^{{\mathbf{x}}_{i}}\right]_{i=0}^{N - 1}"
+
+
 def test_latex():
     plain = r"{\boldsymbol{\theta}}^{\top} \mathbf{P}_{\perp} \boldsymbol{\theta}"
     assert ps.latex(form) == plain
