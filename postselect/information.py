@@ -18,6 +18,7 @@ from postselect.numeric.models.information import Evaluation, evaluate
 from postselect.numeric.models.model import NumericModel
 from postselect.numeric.models.values import read_values
 from postselect.symbolic.errors import DerivationError, InputError
+from postselect.symbolic.matrices.normal import canonical, conjugate
 from postselect.symbolic.matrices.structure import is_complex
 from postselect.symbolic.matrices.trees import as_expression, as_square
 from postselect.symbolic.models.closed_forms import leading_term, without_oscillation
@@ -92,13 +93,14 @@ class InformationBound:
             )
         functions = as_expression(functions, "of")
         functions = functions if functions.is_Matrix else sp.ImmutableMatrix([functions])
-        functions = functions.xreplace(dict(self.model.forms))
+        stated, functions = canonical(functions), functions.xreplace(dict(self.model.forms))
         if not named_symbols(functions) & set(self.model.blocks):
             raise InputError(f"of must depend on the parameters {list(self.model.blocks)}")
         if (
             functions.has(sp.I)
             and isinstance(functions, sp.MatrixBase)
             and not all(f.is_real for f in functions)
+            and conjugate(stated) != stated
         ):
             raise InputError("of must be real; list the real and imaginary parts")
         return replace(self, functions=functions)
@@ -219,7 +221,7 @@ class InformationBound:
             title += f" ({failure or self._formula('matrix')})"
         elif self.conditions:
             title += f", if {' and '.join(map(str, self.conditions))}"
-        return Formulas(title, entries, where)
+        return Formulas(title, entries, where, is_abbreviated=True)
 
     def _closed_forms(self, name: str) -> tuple[dict[str, Any], DerivationError | None]:
         """Each by its label, up to the first that cannot be derived; and why that cannot."""
