@@ -36,7 +36,7 @@ from postselect.symbolic.printing import Formulas
 
 
 def crb(
-    model: Model, of: Any = None, *, constraints: Any = (), prior: Mapping[Any, Any] | None = None
+    model: Model, of: Any = None, *, constraints: Any = None, prior: Mapping[Any, Any] | None = None
 ) -> InformationBound:
     """The Cramér–Rao bound of `model`.
 
@@ -57,7 +57,7 @@ def crb(
 
 
 def mcrb(
-    assumed: Model, truth: Model, of: Any = None, *, constraints: Any = ()
+    assumed: Model, truth: Model, of: Any = None, *, constraints: Any = None
 ) -> InformationBound:
     """The misspecified bound A⁻¹BA⁻¹ of (6), for `assumed` fitted to data from `truth`.
 

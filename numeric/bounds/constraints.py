@@ -25,7 +25,7 @@ from postselect.numeric.models.arithmetic import distance, floats, real, roundin
 from postselect.numeric.models.batches import Batch, Values, shape_of
 from postselect.numeric.models.fisher import fisher
 from postselect.numeric.models.gaussian_moments import moments
-from postselect.numeric.models.information import Evaluation, Pair, evaluate
+from postselect.numeric.models.information import TARGET, TOLERABLE, Evaluation, Pair, evaluate
 from postselect.numeric.models.model import NumericModel
 from postselect.numeric.models.moments import Moments, SampledMoments
 from postselect.numeric.newton import Jet, maximise
@@ -66,7 +66,7 @@ def constrained(
             attempt = _Misspecified(model, truth, of, constraints, values).attempt
         else:
             attempt = partial(_cramer_rao, model, of, constraints, checked)
-        return settled(attempt, values, dps, numeric.dimension <= 60)
+        return settled(attempt, values, dps, TARGET if numeric.dimension <= 60 else TOLERABLE)
 
     return with_trials(run, model, truth, values)
 

@@ -71,7 +71,8 @@ def prior_mean(
 ) -> tuple[Array, Array, str]:
     """E f (…, m, n) for f from nodes (q, axes), its relative error (…), and the rule's name."""
     middle = np.array([axis.quantile(np.array(0.6)) for axis in axes])
-    used, most, aim = _that_matter(f, axes, inside), MOST_NODES[is_cheap], tolerance(middle) * 50
+    most, aim = MOST_NODES[is_cheap], tolerance(middle) * 50
+    used, rough = _survey(f, axes, inside, most // 64)
 
     def mean(nodes: Array, weights: Array) -> tuple[Array, Array]:
         z = np.tile(middle, (len(nodes), 1))
@@ -95,7 +96,8 @@ def prior_mean(
         last = None
         for rule in rules:
             total, size = mean(*_product(rule))
-            if last is not None:
+            is_seen = _relative(np.maximum(rough - 2 * size, 0), rough).max() < 1e-9
+            if last is not None and is_seen:
                 error = _relative(total - last, size)
                 if best is None or error.max() < best[1].max():
                     best = total, error
@@ -124,24 +126,32 @@ def _relative(error: Array, size: Array) -> Array:
     return np.max(np.abs(floats(error)) / np.where(scale > 0, scale, 1), axis=(-2, -1))
 
 
-def _that_matter(f: Function, axes: Sequence[Axis], inside: Inside | None) -> Array:
-    """The coordinates that change f, when each in turn is moved across its range."""
-    levels = np.random.default_rng(0).uniform(0.3, 0.7, (5, len(axes)))
-    start = np.transpose([axis.quantile(level) for axis, level in zip(axes, levels.T, strict=True)])
+def _survey(
+    f: Function, axes: Sequence[Axis], inside: Inside | None, budget: int
+) -> tuple[Array, Array]:
+    """The coordinates that change f, and a rough mean of |f| that errs on the low side.
+
+    Both come from points spread evenly over the probabilities, which meet narrow features of f
+    that the first few rules would all step over.
+    """
+    count, rng = max(8, budget // (len(axes) + 1)), np.random.default_rng(0)
+    levels = np.r_[1e-6, (np.arange(count - 2) + 0.5) / (count - 2), 1 - 1e-6]
+    start = np.transpose([axis.quantile(rng.permutation(levels)) for axis in axes])
     z = np.tile(start, (len(axes) + 1, 1, 1))
-    for k, axis in enumerate(axes):
-        z[k + 1, :, k] = axis.quantile(np.array([1e-6, 0.1, 0.75, 0.93, 1 - 1e-6]))
-    z = z.reshape(-1, len(axes))
+    for k in range(len(axes)):
+        z[k + 1, :, k] = np.roll(start[:, k], 1)
     if inside is not None:
         everything = np.arange(len(axes))
-        inside(start, np.ones(len(start)), everything)
-        z = np.where(inside(z, np.zeros(len(z)), everything)[:, None], z, np.resize(start, z.shape))
-    values = f(z)
-    values = values.reshape(-1, 5, *values.shape[1:])
-    change = _relative(
-        values[1:] - values[0], np.abs(floats(values[1:])) + np.abs(floats(values[0]))
-    )
-    return np.flatnonzero(~(change.reshape(len(axes), -1).max(axis=1) < 10 * tolerance(z)))
+        is_kept = np.all([inside(part, np.zeros(count), everything) for part in z], axis=0)
+        if is_kept.sum() < count / 4:
+            inside(start, np.ones(count), everything)
+        z = z[:, is_kept]
+    values = f(z.reshape(-1, len(axes)))
+    values = values.reshape(*z.shape[:2], *values.shape[1:])
+    sizes = np.abs(floats(values))
+    change = _relative(values[1:] - values[0], sizes[1:] + sizes[0]).reshape(len(axes), -1)
+    rough = np.sort(sizes[0], axis=0)[:-2].sum(axis=0) / count
+    return np.flatnonzero(~(change.max(axis=1) < 10 * tolerance(z))), rough
 
 
 def _families(axes: Sequence[Axis], most: int, exact: bool) -> Iterator[Iterator[list[Rule]]]:

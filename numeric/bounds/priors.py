@@ -22,7 +22,7 @@ from postselect.numeric.models.batches import Batch, Values, shape_of
 from postselect.numeric.models.compiled import Compiled
 from postselect.numeric.models.expectations import Observations, QuadratureError
 from postselect.numeric.models.fisher import fisher
-from postselect.numeric.models.information import TOLERABLE, Evaluation, missing
+from postselect.numeric.models.information import TARGET, TOLERABLE, Evaluation, missing
 from postselect.numeric.models.model import NumericModel
 from postselect.symbolic.bounds.closed_form import slope_of
 from postselect.symbolic.bounds.priors import (
@@ -54,7 +54,8 @@ def bayesian(
     values |= {b: np.ones(() if b.is_Symbol else (numeric.whole(b.rows), 1)) for b in random}
 
     def run(values: Values) -> Evaluation:
-        return settled(partial(_attempt, model, of, priors), values, dps, numeric.dimension <= 60)
+        goal = TARGET if model.is_linear_gaussian and numeric.dimension <= 60 else TOLERABLE
+        return settled(partial(_attempt, model, of, priors), values, dps, goal)
 
     return with_trials(run, model, None, values)
 
@@ -73,6 +74,9 @@ def _attempt(
             for block, part in joint.at(z).items()
         }
 
+    def has_formula() -> bool:
+        return not isinstance(derivation(scalars.model, None, None).get("B"), DerivationError)
+
     def information(z: Array) -> Array:
         found = dict(scalars.values)
         entries = iter(scalars.model.blocks)
@@ -82,7 +86,10 @@ def _attempt(
                 own = values[block] if block.is_Symbol else np.ravel(values[block])[k]
                 found[next(entries)] = nodes[block][..., k] if block in nodes else np.asarray(own)
         try:
-            return fisher(scalars.model, found, digits)[0]
+            if not digits or model.mean is not None or not has_formula():
+                return fisher(scalars.model, found, digits)[0]
+            J = real(Batch(found, True)(derivation(scalars.model, None, None).get("B")))
+            return np.broadcast_to(J, (len(z), *shape, *J.shape[-2:]))
         except InputError as error:
             raise InputError(
                 f"{error}; does the prior reach values that the model cannot take?"
@@ -98,10 +105,7 @@ def _attempt(
     if model.is_linear_gaussian:
         (J, error), method = fisher(model, values, digits), "closed-form moments"
     else:
-        is_cheap = not digits and (
-            model.mean is not None
-            or not isinstance(derivation(model, None, None).get("B"), DerivationError)
-        )
+        is_cheap = not digits and (model.mean is not None or has_formula())
         J, error, method = prior_mean(information, joint.axes, is_cheap, joint.require_inside)
     gradient = None
     if of is not None:
@@ -153,6 +157,8 @@ class _JointPrior:
 
     def _add_normal(self, prior: Prior, places: Array, batch: Batch) -> None:
         cov, own = batch(prior.cov), slice(len(self.axes), len(self.axes) + len(places))
+        if len(cov) != len(places):
+            raise InputError(f"the prior on {prior.name} has {len(cov)} entries, not {len(places)}")
         root = cholesky(floats(cov))
         if is_exact(cov):
             root = np.array(mpmath.cholesky(mpmath.matrix(cov.tolist())).tolist())

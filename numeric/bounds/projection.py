@@ -146,9 +146,9 @@ def settled(
     attempt: Callable[[Values, int | None], Attempt],
     values: Values,
     dps: int | None,
-    can_refine: bool = True,
+    goal: float = TARGET,
 ) -> Evaluation:
-    """`attempt(values, digits)`, repeated with more digits at the points that need them."""
+    """`attempt(values, digits)`, repeated with more digits at the points that miss `goal`."""
 
     def run(values: Values, digits: int | None) -> Attempt:
         with working_digits(digits), np.errstate(all="ignore"):
@@ -158,7 +158,7 @@ def settled(
     found = run(values, digits)
     matrix, error = np.array(found.matrix), np.array(found.error)
     is_sampled = "sampling" in found.details.method
-    if not (dps or is_sampled) and can_refine and (pending := ~(error <= TARGET)).any():
+    if not (dps or is_sampled) and (pending := ~(error <= goal)).any():
         digits = 25
         found = run(picked(values, pending) if swept(values) else values, digits)
         matrix[pending], error[pending] = floats(found.matrix), found.error

@@ -77,16 +77,20 @@ class _Gaussian:
     def __call__(self, first: Array, second: Array) -> Array:
         if first is not second or not self.is_fixed or self.cov.ndim or is_exact(first):
             return self._computed(first, second)
-        # In white noise a scan only scales with the variance, so a sweep of that scans once.
+        scans, variance, key = self._store, real(self.cov), first.tobytes()
+        if key not in scans:
+            scans[key] = self._computed(first, first) * variance
+        return scans[key] / variance
+
+    @cached_property
+    def _store(self) -> dict[bytes, Array]:
+        """In white noise a scan only scales with the variance, so a sweep of that scans once."""
         model, values = self.numeric.model, self.numeric.known
-        held = sp.ordered(named_symbols(model.mean, model.data) & set(values))
-        key = tuple(floats(part).tobytes() for part in (self.theta, *map(values.get, held)))
-        scans, variance = _scans(model, key), real(self.cov)
+        held = [values[s] for s in sp.ordered(named_symbols(model.mean, model.data) & set(values))]
+        scans = _scans(model, tuple(floats(part).tobytes() for part in (self.theta, *held)))
         if len(scans) > 1000:
             scans.clear()
-        if first.tobytes() not in scans:
-            scans[first.tobytes()] = self._computed(first, first) * variance
-        return scans[first.tobytes()] / variance
+        return scans
 
     def _computed(self, first: Array, second: Array) -> Array:
         size = self.mean.size + self.cov.size * (not self.is_fixed)

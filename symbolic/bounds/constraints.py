@@ -35,6 +35,8 @@ Constraints = tuple[Any, ...]
 
 def as_constraints(given: Any, model: Model) -> Constraints:
     """From expressions that are zero, equations, or matrices of either."""
+    if given is None:
+        return ()
     if isinstance(given, list | tuple | set | np.ndarray):
         return tuple(g for item in given for g in as_constraints(item, model))
     if isinstance(given, sp.Eq):

@@ -91,7 +91,7 @@ def _prior(key: Any, variable: Any, model: Model) -> Prior:
     law = getattr(getattr(variable, "pspace", None), "distribution", None)
     if isinstance(law, MultivariateNormalDistribution):
         size = sum(1 if block.is_Symbol else block.rows for block in blocks)
-        if law.sigma.rows != size:
+        if sp.S(law.sigma.rows - size).is_nonzero and sp.S(size).is_number:
             raise InputError(f"the prior on {key} has {law.sigma.rows} entries, not {size}")
         return Prior(blocks, None, law.mu, law.sigma)
     try:
@@ -151,6 +151,8 @@ def _own_information(model: Model, priors: tuple[Prior, ...], conditions: Condit
     }
     for prior in priors:
         if prior.draws is None:
+            if prior.cov.rows != sum(widths[block] for block in prior.blocks):
+                raise DerivationError(f"a formula needs a prior of the same size as {prior.name}")
             precision = (
                 tidy(prior.cov.inv())
                 if isinstance(prior.cov, sp.MatrixBase)

@@ -161,6 +161,15 @@ def test_the_information_is_averaged_over_the_prior():
     assert ps.crb(real, prior={(w, p): joint}).at({v: 2}) == pytest.approx(expected)
 
 
+def test_information_that_fills_a_small_part_of_the_prior():
+    pulse = Model.gaussian(sp.exp(-((n - a) ** 2) / 4), v, a, n=8, index=n)
+    grid = np.linspace(-20, 30, 501)
+    lags = grid[:, None] - np.arange(8)
+    mean = (lags**2 / 4 * np.exp(-(lags**2) / 2)).sum(axis=1) @ ss.norm(100, 300).pdf(grid) / 10
+    found = ps.crb(pulse, prior={a: stats.Normal("a", 100, 300)}).at({v: 1e-3})
+    assert found.item() == pytest.approx(1 / (1000 * mean + 300**-2))
+
+
 def test_hybrid_bounds():
     values = {v: 8, N: 16, A: 2, w: 1, s: 0.1}
     expected = np.linalg.inv(np.linalg.inv(ps.crb(WAVE).at(values)) + np.diag([0, 0, 100]))
