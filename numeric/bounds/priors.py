@@ -200,7 +200,7 @@ class _JointPrior:
     def require_inside(self, z: Array, weights: Array, used: Array) -> Array:
         """Which nodes lie in the parameter space. The others must carry no weight."""
         theta, (low, high) = floats(self.shift + z @ self.root.T), self.numeric.limits[self.order].T
-        is_outside = ((theta < low) | (theta > high)) & np.any(self.root[:, used] != 0, axis=1)
+        is_outside = ((theta <= low) | (theta >= high)) & np.any(self.root[:, used] != 0, axis=1)
         if floats(weights)[is_outside.any(axis=1)].sum() > 1e-12:
             name = self.numeric.names[self.order[np.argwhere(is_outside)[0, 1]]]
             raise InputError(

@@ -42,6 +42,7 @@ def test_the_tanh_sinh_rule_in_both_arithmetics():
         (stats.Triangular("x", 0, 4, t), 1.5, 1.5 * 2.5),
         (stats.Trapezoidal("x", 0, t, 3, 5), 1.5, 12.675),
         (stats.Skellam("x", t, 1), 300, 300.99997767),  # From the convolution of two Poissons.
+        (stats.ChiNoncentral("x", 2, t), 4e4, 1),  # Far from 0 it is a normal of unit variance.
         (stats.LogCauchy("x", t, 2), 1.5, 8),
         (stats.VonMises("x", -t, 900), 0.01, special.i0e(900) / special.i1e(900) / 900),
         (stats.YuleSimon("x", t), 6, summed_bound(ss.yulesimon, 6, np.arange(1, 5000))),
