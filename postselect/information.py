@@ -227,7 +227,7 @@ class InformationBound:
         """Each by its label, up to the first that cannot be derived; and why that cannot."""
         labels = {"pseudo_true": "pseudo-true", "A": "A", "B": "B"}
         labels = (labels if self.truth else {"B": "Fisher information"}) | {"matrix": name}
-        found = {}
+        found: dict[str, Any] = {}
         for key, label in labels.items():
             if isinstance(part := self._formula(key), DerivationError):
                 return found, part

@@ -167,7 +167,8 @@ def _delicate(formula: Named) -> tuple[sp.Basic, Where, list[sp.Basic]]:
 
 def _shaken(expr: Any) -> Any:
     """With a factor near 1 on each computed term of a sum. A difference of two inputs is exact."""
-    rng, seen = np.random.default_rng(0), {}
+    rng = np.random.default_rng(0)
+    seen: Where = {}
 
     def is_input(term: sp.Expr) -> bool:
         core = term.as_coeff_Mul()[1]

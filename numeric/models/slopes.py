@@ -227,7 +227,7 @@ def assembled(parts: list[tuple[Array, Array, Array]], d: int) -> Array:
 
 def form(left: Array, middle: Array, right: Array, shape: tuple[int, int]) -> Array:
     """Re tr(leftᵢᴴ middle rightⱼ), where an axis of length 1 stands for equal rows or columns."""
-    scale = 1
+    scale = np.asarray(1)
     if middle.shape[-2:] == (1, 1):
         scale = real(middle)
     elif middle.shape[-1] == 1 and middle.ndim > 2 and _are_fixed(left, right):

@@ -56,7 +56,7 @@ def _probe(draws: Draws) -> sp.Expr:
 
 def is_admitted(model: Model, batch: Batch) -> Any:
     """Whether the parameters are real, and within the model's bounds."""
-    is_valid: Any = not any(np.iscomplexobj(batch.values.get(block)) for block in model.blocks)
+    is_valid: Any = not any(np.iscomplexobj(batch.values.get(block, 0)) for block in model.blocks)
     for block, limits in model.bounds:
         low, high = np.reshape(limits, (-1, 2)).T
         value = floats(batch(block))

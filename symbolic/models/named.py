@@ -7,14 +7,17 @@ from itertools import chain, count
 from typing import Any
 
 import sympy as sp
+from sympy.matrices.expressions.applyfunc import ElementwiseApplyFunction
 
 from postselect.symbolic.matrices.algebra import add, product, split, terms
 from postselect.symbolic.matrices.calculus import derivative
+from postselect.symbolic.matrices.indices import element
 from postselect.symbolic.matrices.normal import canonical
 from postselect.symbolic.matrices.structure import complex_matrix, real_matrix
 from postselect.symbolic.matrices.trees import (
     Explicit,
     children,
+    index,
     is_matrix,
     mapped,
     nodes,
@@ -121,6 +124,11 @@ class Namer:
     def adjoint(self, matrix: Any) -> Any:
         return raw(sp.Adjoint if self.complex else sp.Transpose, matrix)
 
+    def real_part(self, matrix: Any) -> Any:
+        entry = sp.Dummy()
+        function = sp.Lambda(entry, sp.re(entry))
+        return raw(ElementwiseApplyFunction, function, matrix) if self.complex else matrix
+
     def outline(self, expr: Any, *wishes: str) -> Any:
         """A matrix expression with a name for each matrix in it that is given by its entries."""
         if isinstance(expr, Explicit) and expr.rows > 1 and variance_of(expr) is not None:
@@ -163,7 +171,10 @@ class Namer:
 
     def _are_equal(self, left: Any, right: Any) -> bool:
         left, right = as_real(sp.Tuple(left, right), self.blocks)[0]
-        return bool(canonical(left) == canonical(right))
+        if isinstance(right, Explicit):
+            return bool(canonical(left) == canonical(right))
+        i, j = map(index, right.shape)
+        return bool(element(canonical(left), i, j) == element(canonical(right), i, j))
 
 
 def lowest(expr: sp.Expr) -> sp.Expr:

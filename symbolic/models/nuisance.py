@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import sympy as sp
 from sympy.matrices.expressions.matexpr import MatrixElement
 
-from postselect.symbolic.matrices.algebra import add, joined, product, split, terms
+from postselect.symbolic.matrices.algebra import add, joined, ones, product, split, terms
 from postselect.symbolic.matrices.calculus import derivative, jacobian
 from postselect.symbolic.matrices.normal import canonical
 from postselect.symbolic.matrices.structure import is_complex, is_hermitian
@@ -54,8 +54,8 @@ def without_matrix(model: Model, wanted: frozenset[Any]) -> Reduced | None:
 def _in_mean(model: Model, mean: Any, cov: Any, params: Any, wanted: Any) -> Reduced | None:
     """The mean is AX."""
     names = Namer([mean, cov], params, model.complex)
-    factors = mean.args if isinstance(mean, sp.MatMul) else ()
-    if len(factors) < 2 or not factors[-2].is_Matrix:
+    factors = mean.args
+    if not isinstance(mean, sp.MatMul) or len(factors) < 2 or not factors[-2].is_Matrix:
         return None
     A, X = canonical(names.outline(joined(factors[:-1]))), factors[-1]
     is_free = X in params and not is_hermitian(X) and is_complex(X) == model.complex
@@ -70,10 +70,11 @@ def _in_covariance(model: Model, cov: Any, params: Any, wanted: Any) -> Reduced 
     names = Namer([model.mean, cov], params, model.complex)
     parts = terms(names.outline(cov))
     for signal in parts:
-        factors = signal.args if isinstance(signal, sp.MatMul) else ()
+        gain, factors = signal.as_coeff_matrices()
         middle = len(factors) // 2
-        if len(factors) < 3 or len(parts) < 2 or not all(f.is_Matrix for f in factors):
+        if len(factors) < 3 or len(parts) < 2 or free(gain) & set(params):
             continue
+        factors = tuple(factors)
         A, P = canonical(joined(factors[:middle])), factors[middle]
         is_free = P in params and is_hermitian(P) and is_complex(P) == model.complex
         if not is_free or canonical(names.adjoint(A)) != canonical(joined(factors[middle + 1 :])):
@@ -87,9 +88,9 @@ def _in_covariance(model: Model, cov: Any, params: Any, wanted: Any) -> Reduced 
         if shaping or P in inside | scaling or inside & scaling or not wanted <= inside:
             return None
         A = names.define(A, "A", "V")
-        R = names.define(raw(sp.MatAdd, product(A, P, names.adjoint(A)), Q), "R", "C")
+        R = names.define(raw(sp.MatAdd, product(gain, A, P, names.adjoint(A)), Q), "R", "C")
         U = joined((P, names.adjoint(A), sp.Inverse(R), A, P))
-        return _hadamard_form(names, A, U, Q, model.data.cols, (P,))
+        return _hadamard_form(names, A, U, Q, model.data.cols * gain**2, (product(gain, P),))
     return None
 
 
@@ -109,9 +110,9 @@ def _hadamard_form(
 
     def block(g: int, h: int) -> Any:
         form = joined((names.adjoint(slopes[g]), projector, slopes[h]))
-        cell = _real(raw(sp.HadamardProduct, form, raw(sp.Transpose, U)), names)
-        sides = [groups[g][1].T, cell, groups[h][1]]
-        return joined(tuple(side for side in sides if not isinstance(side, sp.Identity)))
+        cell = names.real_part(raw(sp.HadamardProduct, form, raw(sp.Transpose, U)))
+        left, right = (split(groups[k][1])[1] for k in (g, h))
+        return joined((*(raw(sp.Transpose, F) for F in left), cell, *right))
 
     span = range(len(groups))
     J = sp.BlockMatrix([[block(g, h) for h in span] for g in span]) if span[1:] else block(0, 0)
@@ -126,7 +127,7 @@ def _column_slopes(A: Any, names: Namer, interest: Any) -> list[tuple[Any, Any]]
     found = []
     for block in interest:
         if block.is_Symbol:
-            found.append((derivative(value, block, complex=False), sp.OneMatrix(A.cols, 1)))
+            found.append((derivative(value, block, complex=False), ones(A.cols, sp.S.One)))
         elif (D := _own_column_slopes(A, names, block)) is not None:
             found.append((D, sp.Identity(A.cols)))
         else:
@@ -195,7 +196,7 @@ def without_columns(model: Model, wanted: frozenset[Any]) -> Reduced | None:
     A = names.define(_jacobian(mean, linear, i, model.complex), "A", "V")
     weight, projector, positive = _projector(names, A, canonical(names.outline(cov)))
     D = names.define(_jacobian(mean, interest, i, False), "D", "G")
-    J = _real(joined((names.adjoint(D), projector, D)), names)
+    J = names.real_part(joined((names.adjoint(D), projector, D)))
     formula = _named(model.repeats * weight, J, names, positive)
     shown = {sp.Symbol("J"): formula.expr, **dict(reversed(formula.where.items()))}
     return Reduced(replace(formula, shown=names.with_distances(shown, i)), interest)
@@ -203,7 +204,7 @@ def without_columns(model: Model, wanted: frozenset[Any]) -> Reduced | None:
 
 def _jacobian(mean: Any, blocks: Any, i: sp.Symbol, complex: bool) -> Any:
     """With each entry in lowest terms, if the mean is given by its entries."""
-    entry = entry_of(mean)
+    entry: Any = entry_of(mean)
     if not all(map(is_sized, blocks)) or not (isinstance(mean, Explicit) or entry is not None):
         return jacobian(mean, blocks, complex=complex)
     rows = [
@@ -225,10 +226,6 @@ def _projector(names: Namer, A: Any, noise: Any) -> tuple[sp.Expr, Any, tuple[An
     inside = product(-1, white, A, sp.Inverse(gram), names.adjoint(A), white)
     projector = names.define(raw(sp.MatAdd, white, inside), "P_perp", "Pi")
     return (1 + names.complex) / variance, projector, (variance, Q)[: 1 + bool(pattern)]
-
-
-def _real(matrix: Any, names: Namer) -> Any:
-    return matrix.applyfunc(sp.re) if names.complex else matrix
 
 
 def _named(scale: Any, J: Any, names: Namer, positive: Any, nonnegative: Any = ()) -> Named:

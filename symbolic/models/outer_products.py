@@ -90,7 +90,7 @@ def _gaussian_rows(model: Model) -> list[Row]:
         means = [entry.xreplace({INDEX: k}) for k in range(cov.rows)] if is_diagonal else [entry]
     else:
         return []
-    variances = list(cov.diagonal()) if is_diagonal else [model.variance] * len(means)
+    variances: list[Any] = list(cov.diagonal()) if is_diagonal else [model.variance] * len(means)
     rows, c = [], sp.S.One if model.complex else sp.S.Half
     for entry, variance in zip(means, variances, strict=True):
         of_mean, of_variance = pairings(1 / variance, sp.S.One, sp.S.One, None, sp.Mul)
@@ -205,7 +205,7 @@ def _assembled(
         sides = dict.fromkeys([(vectors[k], vectors[m]), (vectors[m], vectors[k])])
         outers = [raw(sp.MatMul, u, names.adjoint(w)) for u, w in sides]
         outer = raw(sp.MatAdd, *outers) if outers[1:] else outers[0]
-        outer = outer.applyfunc(sp.re) if model.complex else outer
+        outer = names.real_part(outer)
         outer = outer if weight == 1 else raw(sp.MatMul, weight, outer)
         shown.append(scale * raw(sp.Sum, outer, span))
     legend = {sp.Symbol("J"): sp.Add(*shown), **legend}

@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 
 import sympy as sp
 
-from postselect.symbolic.matrices.algebra import split, terms
+from postselect.symbolic.matrices.algebra import split, terms, times
 from postselect.symbolic.matrices.calculus import derivative
+from postselect.symbolic.matrices.indices import element
 from postselect.symbolic.matrices.normal import canonical, conjugate
-from postselect.symbolic.matrices.trees import Explicit, free
+from postselect.symbolic.matrices.trees import Explicit, free, index
 from postselect.symbolic.models.closed_forms import as_real, real_part, summed, tidy
 from postselect.symbolic.models.distances import is_plain
-from postselect.symbolic.models.draws import entry_of
+from postselect.symbolic.models.draws import INDEX, entry_of
 from postselect.symbolic.models.gaussian_score import pairings
 from postselect.symbolic.models.information import Information
 from postselect.symbolic.models.model import Model
@@ -40,19 +41,55 @@ def spike_of(model: Model) -> Spike | None:
     weights = {
         chain: scale for scale, chain in map(split, terms(canonical(names.outline(model.cov))))
     }
-    floor = weights.pop((), None)
-    if floor is None or len(weights) != 1:
+    floor = weights.pop((), sp.S.Zero)
+    if len(weights) != 1:
         return None
     ((chain, power),) = weights.items()
-    if len(chain) == 1 and isinstance(chain[0], sp.OneMatrix):
-        chain = (sp.OneMatrix(model.cov.rows, 1), sp.OneMatrix(1, model.cov.rows))
-    elif len(chain) != 2 or chain[0].cols != 1 or canonical(names.adjoint(chain[0])) != chain[1]:
+    first: Any = names.where.get(chain[0], chain[0])
+    spike: Spike | None
+    if len(chain) == 2 and first.cols == 1 and canonical(names.adjoint(chain[0])) == chain[1]:
+        spike = Spike(
+            sp.S.Zero, sp.S.One, tuple(first) if isinstance(first, Explicit) else (entry_of(first),)
+        )
+    elif len(chain) == 1 and isinstance(first, Explicit | sp.FunctionMatrix | sp.OneMatrix):
+        spike = _factored(first, model)
+    else:
         return None
-    a = names.where.get(chain[0], chain[0])
-    entries = tuple(a) if isinstance(a, Explicit) else (entry_of(a),)
-    if entries[0] is None or not is_plain(entries, model.blocks):
+    if spike is None or spike.entries[0] is None or not is_plain(spike.entries, model.blocks):
         return None
-    return Spike(*(canonical(written_out(part, names.where)) for part in (floor, power)), entries)
+    parts = floor + power * spike.floor, power * spike.power
+    floor, power = (canonical(written_out(part, names.where)) for part in parts)
+    return None if floor == 0 else Spike(floor, power, spike.entries)
+
+
+def _factored(table: Any, model: Model) -> Spike | None:
+    """The form of a matrix that is given by its entries, with a₀ = 1."""
+    table, back = as_real(table, model.blocks)
+
+    def at(i: Any, j: Any) -> sp.Expr:
+        entry = element(canonical(table), sp.S(i), sp.S(j))
+        return entry.replace(sp.exp, lambda exponent: sp.exp(sp.expand(exponent)))
+
+    if not isinstance(table, Explicit):
+        power, places = at(0, 0), [(INDEX, index(table.cols))]
+    elif table.rows > 3 and not at(2, 1).is_Add and at(2, 1) != 0:
+        power = times(at(0, 1), at(2, 0), 1 / at(2, 1))
+        places = [(i, j) for i in range(table.rows) for j in range(table.rows)]
+    else:
+        return None
+    if power == 0 or conjugate(power) != power:
+        return None
+    floor = at(0, 0) - power
+
+    def a(i: Any) -> sp.Expr:
+        return sp.S.One if i == 0 else times(at(i, 0), 1 / power)
+
+    for i, j in places:
+        if at(i, j) != times(power, a(i), conjugate(a(j))) + (floor if i == j else 0):
+            return None
+    entries = map(a, range(table.rows) if isinstance(table, Explicit) else [INDEX])
+    floor, power, entries = sp.Tuple(floor, power, tuple(entries)).xreplace(back)
+    return Spike(floor, power, tuple(entries))
 
 
 class RankOne(Information):

@@ -42,7 +42,8 @@ def as_stated(model: "Model") -> tuple[Any, Any, tuple[Any, ...]]:
 
     A parameter stays in its real parts if the formulas use its entries one by one.
     """
-    both, wholes = sp.Tuple(model.mean, model.cov), {}
+    both = sp.Tuple(model.mean, model.cov)
+    wholes: dict[sp.Basic, sp.Basic] = {}
     for whole, form in model.forms:
         parts = free(form) & set(model.blocks)
         if parts.isdisjoint(free(restored := replaced(both, {form: whole}))):

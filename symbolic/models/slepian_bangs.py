@@ -55,7 +55,7 @@ def suits(model: Model) -> bool:
     tables = moving(model.mean, (Explicit, sp.FunctionMatrix))
     entries = [e for t in tables for e in (t if isinstance(t, Explicit) else [t.lamda.expr])]
     if not all(map(is_sized, blocks)):
-        return model.mean.cols != 1
+        return model.mean.cols != 1 or (model.complex and bool(tables))
     is_product = model.mean.cols != 1 or (len(tables) > 1 and holds(model.mean, sp.MatMul))
     is_curved = any(map(is_irrational, moving(sp.Tuple(*entries), sp.Function)))
     is_unspecified = bool(moving(model.mean, AppliedMatrix)) and not model.params.is_MatrixExpr
@@ -63,11 +63,6 @@ def suits(model: Model) -> bool:
 
 
 def slepian_bangs(model: Model) -> Named:
-    if any(part.is_packed for part in model.parts):
-        raise DerivationError(
-            "a matrix parameter of symbolic size has a formula only as a linear nuisance; name "
-            "the other parameters with of="
-        )
     # One entry at an open index stands for a whole column of symbolic size.
     items = [
         item
@@ -97,10 +92,9 @@ def slepian_bangs(model: Model) -> Named:
         for k, item in enumerate(items)
     ]
     J = _table(entry, slopes, items)
-    where = used(names.where, J)
-    return Named(
-        J, where, _shown(model, entry, slopes, items, labels, parts, names) if where else None
-    )
+    is_short = not (names.where or any(part.is_packed for part in model.parts))
+    shown = None if is_short else _shown(model, entry, slopes, items, labels, parts, names)
+    return Named(J, used(names.where, J), shown)
 
 
 def _open_entry(column: Any) -> Any:
@@ -112,7 +106,9 @@ def _slope(part: Any, item: Any, mark: str, label: str, forms: Where, names: Nam
     is_open = bool(indices_in(item))
     outline = names.where.get(part, part)
     if is_open or isinstance(outline, Explicit | sp.FunctionMatrix):
-        whole = replaced(written_out(outline, names.where), forms)
+        block = item if item.is_Symbol else item.parent
+        own = {whole: form for whole, form in forms.items() if block in free(form)}
+        whole = replaced(written_out(outline, names.where), own)
         changes = [derivative(whole, item, complex=False)]
     else:
         changes = [derivative(outline, item, complex=False)]
@@ -150,7 +146,7 @@ def _entry(model: Model, W: Any, names: Namer) -> Callable[[Any, Any], sp.Expr]:
 
     def entry(first: Any, second: Any) -> sp.Expr:
         total = sp.S.Zero
-        sides = (pairings(W, *slopes, None, product) for slopes in (first, second))
+        sides = (pairings(W, mean, cov, None, product) for mean, cov in (first, second))
         for one, other in zip(*sides, strict=True):
             if one.left is None or other.right is None:
                 continue

@@ -138,9 +138,19 @@ def test_logistic_regression(points):
     assert not points
 
 
-def test_one_stochastic_source():
-    a = sp.FunctionMatrix(M, 1, sp.Lambda((m, k), sp.exp(sp.I * m * w)))
-    cov = p * a * a.adjoint() + v * sp.Identity(M)
+ONE = sp.FunctionMatrix(M, 1, sp.Lambda((m, k), sp.exp(sp.I * m * w)))
+SPIKES = {
+    "product": p * ONE * ONE.adjoint() + v * sp.Identity(M),
+    "table": sp.FunctionMatrix(M, M, sp.Lambda((m, k), p * sp.exp(sp.I * (m - k) * w)))
+    + v * sp.Identity(M),
+    "explicit": sp.Matrix(5, 5, lambda m, k: p * sp.exp(sp.I * (m - k) * w)) + v * sp.eye(5),
+}
+
+
+@pytest.mark.parametrize("spelling", SPIKES)
+def test_one_stochastic_source(spelling):
+    cov = SPIKES[spelling]
+    M = cov.rows
     bound = ps.crb(Model.gaussian(0, cov, [w, p, v], complex=True, snapshots=L))
     assert sp.cancel(bound.matrix[0, 0] - 6 * v * (1 + v / (M * p)) / (L * p * M * (M**2 - 1))) == 0
     lags = np.subtract.outer(range(5), range(5))
@@ -347,8 +357,8 @@ def test_a_matrix_of_symbolic_size_is_the_same_parameter_as_at_that_size(declare
     C, point = declare("C", K), ps.crb(sized).evaluate(values).pseudo_true
     (column,), ((_, form),) = free.blocks, free.forms
     np.testing.assert_allclose(ps.lambdify([column, K], form)(point, 3), values["C"])
-    with pytest.raises(ps.DerivationError, match="of="):
-        _ = ps.crb(free).matrix
+    for found in every_route(ps.crb(free), values | {"K": 3}):
+        assert_close(found, ps.crb(sized).at(values))
     power = ps.crb(free, of=sp.Trace(C)).at(values)[0, 0]
     assert power == pytest.approx((2 - is_complex) * np.sum(abs(values["C"]) ** 2) / 40)
 
