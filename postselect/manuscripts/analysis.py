@@ -13,8 +13,8 @@ from postselect.manuscripts.context import Ambiguous, Context, Rest
 from postselect.manuscripts.echo import echo, named, role_of, unnamed
 from postselect.manuscripts.functions import is_brackets, operator_of
 from postselect.manuscripts.glyphs import Node, Row, Unread
-from postselect.manuscripts.layout import split, without_spacing, written
-from postselect.manuscripts.scope import Name, label_of, stem_of
+from postselect.manuscripts.layout import split, walk, without_spacing, written
+from postselect.manuscripts.scope import Kind, Name, label_of, letter_of, stem_of
 from postselect.manuscripts.scripts import mark_of, scripted
 from postselect.manuscripts.shapes import (
     Again,
@@ -57,8 +57,12 @@ def series(ctx: Context, node: Node, rest: Rest) -> sp.Expr:
         letters, ends = parts[1], [parts[0], parts[2]]
     elif len(parts := split(below, "=")) == 2 and above:
         letters, ends = parts[0], [parts[1], above]
+    elif len(parts := split(below, "≥")) == 2 and not above:
+        letters, ends = parts[0], [parts[1], (Node("sign", "∞"),)]
+    elif above:
+        letters, ends = (), []
     else:
-        letters, ends = below, []
+        letters, ends = below or _only_index(ctx, rest), []
     if any(n.kind == "sign" and n.text != "," for n in letters) or not letters:
         raise Unread(f"the range of {written([node])} is not read; it needs an index and two ends")
     names = [_name(row, "the index of a sum") for row in split(letters, ",")]
@@ -76,6 +80,14 @@ def series(ctx: Context, node: Node, rest: Rest) -> sp.Expr:
     if node.text == "∏":
         return raw(sp.Product, scalar(body, "each factor of a product"), *reversed(limits))
     return summed(body, limits)
+
+
+def _only_index(ctx: Context, rest: Rest) -> Row:
+    """For a bare ∑: the one index in its body that has a declared range."""
+    letters = {letter_of(n): n for node in walk(tuple(rest)) for n in node.script("_")}
+    spanned = [n for name, n in letters.items() if ctx.scope.kinds.get(name, Kind()).span]
+    found = tuple(n for n in spanned if letter_of(n) not in ctx.bindings)
+    return found if len(found) == 1 else ()
 
 
 def summed(body: sp.Expr, limits: list[sp.Tuple]) -> sp.Expr:
@@ -350,7 +362,8 @@ def _variable(ctx: Context, row: Row) -> tuple[sp.Expr, str]:
             replace(row[-1], scripts=tuple(s for s in row[-1].scripts if s[0] == "_")),
         )
     variable = ctx.value(row)
-    if _is_entry(variable) and not isinstance(unnamed(variable).parent, sp.MatrixSymbol):
+    parent = getattr(unnamed(variable), "parent", unnamed(variable))
+    if _is_entry(variable) and not isinstance(parent, sp.MatrixSymbol | sp.Symbol):
         raise Unread(f"the derivative is by {written(row)}, an entry of a defined array")
     is_free = isinstance(variable, sp.Symbol | sp.MatrixSymbol | sp.Indexed | MatrixElement)
     if (

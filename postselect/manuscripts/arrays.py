@@ -12,6 +12,7 @@ from postselect.manuscripts.layout import (
     SPACING,
     split,
     substituted,
+    unpunctuated,
     walk,
     with_bars,
     without_spacing,
@@ -148,6 +149,11 @@ def tabular(ctx: Context, node: Node) -> sp.Expr:
     return scripted(ctx, _grid(ctx, grid, node.serial), node.scripts)
 
 
+def _cell(ctx: Context, row: Row) -> sp.Expr:
+    row = unpunctuated(row)
+    return sp.S.Zero if written(row) == "O" and not ctx.knows(Name("O")) else ctx.value(row)
+
+
 def _is_dots(row: Row) -> bool:
     return len(row) == 1 and row[0].is_sign("…")
 
@@ -155,7 +161,7 @@ def _is_dots(row: Row) -> bool:
 def _grid(ctx: Context, grid: list[list[Row]], key: int) -> sp.Expr:
     flat = [cell for line in grid for cell in line]
     if not any(map(_is_dots, flat)):
-        return ctx.sizes.blocks([[ctx.value(cell) for cell in line] for line in grid], key)
+        return ctx.sizes.blocks([[_cell(ctx, cell) for cell in line] for line in grid], key)
     if len(grid) > 1 and len(flat) > len(grid):
         raise Unread("a matrix with dots in both directions is not read")
     is_row = len(grid) == 1
@@ -170,7 +176,9 @@ def _grid(ctx: Context, grid: list[list[Row]], key: int) -> sp.Expr:
         found = table((length, count), lambda i, j: rename(entry(term, i, 0), k, j + low))
     else:
         found = table((count, length), lambda i, j: rename(entry(term, 0, j), k, i + low))
-    return named(found, f"[{echo(term)}{', ' if is_row else '; '}… for k={low}..{echo(high)}]")
+    return named(
+        found, f"[{echo(term)}{', ' if is_row else '; '}… for {echo(k)}={low}..{echo(high)}]"
+    )
 
 
 @contextmanager

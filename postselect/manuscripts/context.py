@@ -63,6 +63,8 @@ class Context(ABC):
         self.factors: set[str] = set()
         """The letters that stand somewhere with no bracket after them."""
         self.laws: dict[sp.Expr, Law] = {}
+        self.members: dict[Hashable, list[list[sp.Expr]]] = {}
+        """The indices at which each random sequence was met."""
         self.origins: dict[Name, int] = {}
         self.conditions: list[sp.Basic] = []
         self.doubts: list[Unread] = []
@@ -117,8 +119,10 @@ class Context(ABC):
         """The index of a sum over `span`, or with none the variable of an integral."""
         kind = {"integer" if span else "real": True}
         symbol = sp.Symbol(self.scope.spelling(name), **kind)
-        if any(symbol in free(value) for value in [*self.bindings.values(), *(span or ())]):
-            symbol = sp.Dummy(symbol.name + "'", **kind)
+        if "counter" in name.stem or any(
+            symbol in free(value) for value in [*self.bindings.values(), *(span or ())]
+        ):
+            symbol = sp.Dummy(symbol.name + "′", **kind)
         self.spans |= {symbol: span} if span else {}
         try:
             with self.bound({name: symbol}):

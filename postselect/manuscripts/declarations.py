@@ -117,6 +117,8 @@ def _define(scope: Scope, row: Row, where: str) -> None:
     sides = split(row, "≜", "=")
     if len(sides) != 2 or (head := head_of(scope, sides[0], is_certain=True)) is None:
         raise Unread(r"write it as in \mathbf{H}: real N x M, or as a definition with :=")
+    if head.form != "entries":
+        scope.kinds.pop(head.name, None)
     define(scope, head, head.definition(sides[1], where))
 
 
@@ -124,8 +126,6 @@ def give(scope: Scope, head: Head, kind: Kind, where: str) -> None:
     """Declare a symbol, and with it the family that its indices make."""
     old = scope.kinds.get(head.name)
     name, family, indices = head.name, head.family, head.indices
-    if kind.law and head.parameters:
-        raise Unread("a random sequence takes its index in a subscript or in square brackets")
     if head.parameters:
         kind = replace(kind, is_function=True, parameters=tuple((p,) for p in head.parameters))
     if kind.law and old and not kind.shape:

@@ -34,8 +34,11 @@ class Head:
 
     def key(self, body: Row) -> Name:
         """A formula that holds the index serves the whole family, unless it is a recursion."""
-        stems = {stem_of(node) for node in walk(body) if node.kind in ("letter", "word")}
-        is_general = self.indices and set(self.indices) <= stems and self.name.stem not in stems
+        letters = [node for node in walk(body) if node.kind in ("letter", "word")]
+        own = [n for n in letters if stem_of(n) == self.name.stem and n.script("_")]
+        is_recursion = any(self.name.sup in ("", label_of(n.script("^"))) for n in own)
+        is_general = self.indices and set(self.indices) <= {n.text for n in letters}
+        is_general = is_general and not is_recursion
         return self.family if is_general and self.form != "entries" else self.name
 
     def definition(self, body: Row, where: str) -> Definition:
@@ -110,6 +113,12 @@ def _is_name(reader: Reader, node: Node, sup: Row) -> bool:
     kind = reader.scope.kinds.get(name)
     if reader.knows(name._replace(sup=label_of(sup))):
         return True
+    if label_of(sup) == "′":
+        return (
+            "'" not in reader.scope.conventions
+            and not (kind and kind.is_function)
+            and not any(d.parameters for d in reader.scope.definitions.get(name, []))
+        )
     if label_of(sup) == "*":
         return not reader.knows(name) or (kind is not None and kind.domain != "complex")
     is_word = len(sup) > 1 and all(n.kind == "letter" and not n.scripts for n in sup)

@@ -57,7 +57,7 @@ def readable(name: str) -> str:
     name = re.sub(r"\\(mathbf|boldsymbol)\{\\?(\w+)\}", r"bold \2", name)
     name = re.sub(r"\\mathit\{(.*)\}", r"plain \1", name)
     name = re.sub(r"([_^])([^_^{(]*[-+,|][^_^]*)", r"\1{\2}", name)
-    name = re.sub("[A-Za-z]+", word, name)
+    name = re.sub("[A-Za-z]+", word, name).replace("^′", "′")
     return f"⟨{name}⟩" if " " in name else name
 
 
@@ -101,6 +101,12 @@ class _Echo(Text):
 
     def _print_Infinity(self, expr: Any) -> str:
         return "∞"
+
+    def _print_NegativeInfinity(self, expr: Any) -> str:
+        return "-∞"
+
+    def _print_Product(self, expr: Any) -> str:
+        return "Π" + self._print_Sum(expr)[1:]
 
     def _print_Identity(self, expr: Any) -> str:
         return f"I_{self.parenthesize(expr.rows, PRECEDENCE['Pow'])}"

@@ -16,9 +16,9 @@ from postselect.manuscripts.layout import (
     SPACING,
     parsed,
     split,
+    unpunctuated,
     with_bars,
     without_spacing,
-    written,
 )
 from postselect.manuscripts.macros import Token
 from postselect.manuscripts.source import Display
@@ -193,19 +193,50 @@ def statements(equation: Equation) -> Statements:
     found = Statements(doubts=list(equation.doubts))
     for glyph_row in equation.rows:
         is_first, is_condition = True, False
-        for words, row in _clauses(with_bars(parsed(glyph_row))):
+        for words, row in _clauses(with_bars(_parsed(glyph_row, found.doubts))):
             is_remark = not row and words[:1] in (["("], ["by"])
             if not is_remark and not set(words) <= _NEUTRAL | _CONDITIONAL:
                 found.doubts.append(f'it depends on the words "{" ".join(words)}"')
             is_condition = is_condition or (not is_first and bool(set(words) & _CONDITIONAL))
-            if not row or (row[0].kind == "fence" and len(row) == 1 and not is_first):
-                found.doubts += [f"the remark {written(row)} was not read"] * bool(row)
+            if len(row) == 1 and row[0].kind == "fence" and not is_first:
+                found.conditions.append(without_spacing(row[0].parts[0]))
+            elif not row:
+                continue
             elif is_first or not (is_condition or _is_condition(row)):
                 found.chains.append(chain(row))
             else:
                 found.conditions.append(row)
             is_first = is_first and not row
     return found
+
+
+def _parsed(line: list[Node], doubts: list[str]) -> Row:
+    """If brackets do not match, only the sides that hold them are lost."""
+    marks = [k for k, node in enumerate(line) if not node.is_sign("&", "quad")]
+    for before, dots, end in zip(marks, marks[1:], marks[2:], strict=False):
+        is_last = line[dots].is_sign("…") and line[end].is_sign("\\") and line[end + 1 :]
+        if is_last and line[before].kind != "sign" and not _is_in_table(line[:dots]):
+            doubts.append(f"the dots on line {line[dots].line} were taken to say that it goes on")
+            return _parsed(line[:dots] + line[dots + 1 :], doubts)
+    try:
+        return parsed(line)
+    except Unread:
+        depths = itertools.accumulate((n.kind == "lbrace") - (n.kind == "rbrace") for n in line)
+        cuts = [k for k, depth in enumerate(depths) if not depth and line[k].is_sign(*RELATIONS)]
+        if len(cuts) < 2:
+            raise
+    found: list[Node] = []
+    for start, end in itertools.pairwise([-1, *cuts, len(line)]):
+        try:
+            found += parsed(line[start + 1 : end])
+        except Unread:
+            found.append(Node("interval"))
+        found += line[end : end + 1]
+    return tuple(found)
+
+
+def _is_in_table(line: list[Node]) -> bool:
+    return sum((node.kind == "begin") - (node.kind == "end") for node in line) > 0
 
 
 def _is_condition(row: Row) -> bool:
@@ -242,7 +273,8 @@ def _clauses(row: Row) -> list[tuple[list[str], Row]]:
             and ahead[len(after) + 1 :][:1] != []
             and ahead[len(after) + 1].is_sign(*_ANY_RELATION)
         )
-        is_break = not is_joined and _has_relation(before) and (follows or is_wide)
+        is_aside = len(after) == 1 and after[0].kind == "fence" and _is_aside(after[0])
+        is_break = not is_joined and _has_relation(before) and (follows or is_wide or is_aside)
         if is_break and not is_comma and all(node.is_sign("\\\\", "&") for node in piece):
             is_break = not any(node.is_sign("\\\\") for node in piece)
         if words and is_joined and after[0].is_sign(*_ANY_RELATION) and _has_relation(before):
@@ -251,19 +283,18 @@ def _clauses(row: Row) -> list[tuple[list[str], Row]]:
             clauses.append((words, []))
         elif after and before:
             before += [node for node in piece if not (is_joined and node.is_sign(",", ";"))]
-    return [(words, _unpunctuated(without_spacing(nodes))) for words, nodes in clauses]
+    return [(words, unpunctuated(without_spacing(nodes))) for words, nodes in clauses]
+
+
+def _is_aside(fence: Node) -> bool:
+    """Whether it is like (k = 1, 2) or (by linearity), and so no factor."""
+    return any(node.kind == "text" or node.is_sign(*_ANY_RELATION) for node in fence.parts[0])
 
 
 def _is_word(node: Node) -> bool:
     return node.kind == "text" or node.is_sign("∀", "⇒")
 
 
-def _unpunctuated(row: Row) -> Row:
-    while row and row[-1].is_sign(".", ",", ";", ":", r"\square", r"\blacksquare", r"\qed"):
-        row = row[:-1]
-    return row
-
-
 def chain(row: Row) -> Chain:
     relations = [node.text for node in row if node.is_sign(*_ANY_RELATION)]
-    return Chain([_unpunctuated(side) for side in split(row, *_ANY_RELATION)], relations)
+    return Chain([unpunctuated(side) for side in split(row, *_ANY_RELATION)], relations)

@@ -9,9 +9,9 @@ from postselect.checking import nodes
 from postselect.manuscripts import arrays, members
 from postselect.manuscripts.context import Ambiguous, Context, Rest
 from postselect.manuscripts.echo import echo, named, unnamed
-from postselect.manuscripts.glyphs import Node, Row, Unread
+from postselect.manuscripts.glyphs import RELATIONS, Node, Row, Unread
 from postselect.manuscripts.layout import split, with_bars, without_spacing, written
-from postselect.manuscripts.scope import Name, label_of, stem_of
+from postselect.manuscripts.scope import Name, arguments_of, label_of, stem_of
 from postselect.manuscripts.scripts import require_declared, scripted
 from postselect.manuscripts.shapes import (
     Misfit,
@@ -21,6 +21,7 @@ from postselect.manuscripts.shapes import (
     moderate,
     part,
     scalar,
+    shape,
     transposed,
 )
 from postselect.symbolic.matrices.operators import Unvec, Vec
@@ -225,6 +226,46 @@ def _of(ctx: Context, word: str, node: Node, arguments: list[sp.Expr]) -> sp.Exp
     ctx.sizes.square(value, word)
     found = sp.Trace(value) if word == "tr" else sp.Determinant(value)
     return sp.log(found) if word == "logdet" else found
+
+
+def density(ctx: Context, node: Node, rest: Rest) -> sp.Expr | None:
+    """N(x; μ, C) and CN(x; μ, C), where N is not declared."""
+    letters = [node, rest[0]] if node.text == "C" and rest else [node]
+    fence = rest[len(letters) - 1] if len(rest) >= len(letters) else None
+    if letters[-1].text != "N" or fence is None or not is_brackets(fence):
+        return None
+    rows = arguments_of(fence)
+    if len(rows) != 3 or any(n.scripts or ctx.knows(Name(stem_of(n))) for n in letters):
+        return None
+    for _ in letters:
+        rest.popleft()
+    (x, mean, cov), sizes = map(ctx.value, rows), ctx.sizes
+    gap = sizes.add([x, sizes.multiply([sp.S.NegativeOne, mean])])
+    power = sp.S.One if letters[1:] else sp.S.Half
+    if not sizes.fit(shape(cov)[0], shape(x)[0]) or (is_complex(unnamed(gap)) and power != 1):
+        raise Misfit(f"in a normal density, {described(x)} and {described(cov)}")
+    form = sizes.multiply(
+        [adjoint(gap) if power == 1 else transposed(gap), sizes.power(cov, -sp.S.One), gap]
+    )
+    volume = (sp.pi / power) ** shape(x)[0] * (sp.Determinant(cov) if is_matrix(cov) else cov)
+    text = f"{''.join(n.text for n in letters)}({echo(x)}; {echo(mean)}, {echo(cov)})"
+    value = named(sp.exp(-power * scalar(form, "a quadratic form")) / volume**power, text)
+    return scripted(ctx, value, fence.scripts)
+
+
+def indicator(ctx: Context, node: Node, rest: Rest) -> sp.Expr | None:
+    """1{x > 0}, with the event after it or under it."""
+    if node.text not in ("1", "I") or not (node.font or node.text == "I"):
+        return None
+    fence = rest[0] if rest and is_brackets(rest[0]) and not node.scripts else None
+    row = fence.parts[0] if fence else node.script("_")
+    row = row[0].parts[0] if len(row) == 1 and is_brackets(row[0]) else row
+    if not any(n.is_sign(*RELATIONS) for n in row):
+        return None
+    if fence:
+        rest.popleft()
+    event = sp.And(*ctx.condition(row))
+    return named(sp.Piecewise((1, event), (0, True), evaluate=False), f"1{{{echo(event)}}}")
 
 
 def _moment(ctx: Context, word: str, node: Node, arguments: list[sp.Expr]) -> sp.Expr:

@@ -314,6 +314,10 @@ class _Glyph:
             stream.accept("*")
             stream.argument()
             return [self.node("sign", "quad")] if text == r"\hspace" else []
+        if text in (r"\uppercase", r"\lowercase"):
+            case = str.upper if text == r"\uppercase" else str.lower
+            tokens = stream.argument()
+            return self.inside([t if t.text[1:] else t._replace(text=case(t.text)) for t in tokens])
         if text in (r"\kern", r"\mkern", r"\hskip", r"\mskip"):
             length = _LENGTH.match("".join(token.text for token in stream.stack[:-12:-1]))
             del stream.stack[len(stream.stack) - (length.end() if length else 0) :]

@@ -192,6 +192,12 @@ def without_spacing(row: Sequence[Node]) -> Row:
     return tuple(found)
 
 
+def unpunctuated(row: Row) -> Row:
+    while row and row[-1].is_sign(".", ",", ";", ":", r"\square", r"\blacksquare", r"\qed"):
+        row = row[:-1]
+    return row
+
+
 def with_bars(row: Row) -> Row:
     """Pairs of bars as fences. A bar that has no partner, as in p(x | θ), stays a sign."""
     if not any(node.is_sign(*_BARS) for node in row):

@@ -254,5 +254,5 @@ _FROM_PACKAGES = r"""
 \DeclarePairedDelimiter\abs{|}{|} \DeclarePairedDelimiter\norm{\|}{\|}
 \def\coloneqq{:=} \def\coloneq{:=} \def\eqqcolon{=:} \def\vcentcolon{:} \def\colon{:}
 \def\lefteqn#1{#1} \def\boxed#1{{#1}} \def\ensuremath#1{{#1}} \def\textcolor#1#2{{#2}}
-\def\mathchoice#1#2#3#4{{#1}} \def\IEEEeqnarraymulticol#1#2#3{#3}
+\def\dd{\mathrm{d}} \def\mathchoice#1#2#3#4{{#1}} \def\IEEEeqnarraymulticol#1#2#3{#3}
 """

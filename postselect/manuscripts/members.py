@@ -6,7 +6,7 @@ import sympy as sp
 
 from postselect.checking import nodes
 from postselect.checking.derivatives import worked_out
-from postselect.manuscripts.context import Context, Law
+from postselect.manuscripts.context import Context, Law, Span
 from postselect.manuscripts.echo import echo, named, readable, unnamed
 from postselect.manuscripts.glyphs import Node, Row, Unread
 from postselect.manuscripts.layout import split, without_spacing
@@ -28,6 +28,7 @@ from postselect.symbolic.matrices import structure
 from postselect.symbolic.matrices.operators import AppliedMatrix, MatrixExponential
 from postselect.symbolic.matrices.trees import free, is_matrix, rename, replaced
 
+MOST_LEVELS = 40
 _ASSUMPTIONS = {
     "size": {"integer": True, "positive": True},
     **{word: {word: True} for word in ("real", "positive", "nonnegative", "integer", "complex")},
@@ -75,9 +76,13 @@ def _table_name(ctx: Context, family: Name) -> str:
 
 def declared(ctx: Context, name: Name, family: Name, indices: list[sp.Expr], kind: Kind) -> sp.Expr:
     """A member of a family is a symbol of its own, unless a sum runs over the family."""
-    is_tabled = bool(kind.indices) and _is_tabled(ctx, (family, id(kind)), indices)
+    is_tabled = bool(kind.indices) and _is_tabled(ctx, (family, kind.law or id(kind)), indices)
     if kind.law:
-        return _random(ctx, name, family, indices, kind, is_tabled)
+        return (
+            _drawn(ctx, name, family, indices, kind)
+            if is_tabled
+            else _random(ctx, name, indices, kind)
+        )
     text = ctx.scope.spelling(name)
     if kind.structure == "unit vector":
         origin = 1 if ctx.scope.origin is None else ctx.scope.origin
@@ -130,69 +135,65 @@ def undeclared(
     return value
 
 
-def _random(
-    ctx: Context, name: Name, family: Name, indices: list[sp.Expr], kind: Kind, is_tabled: bool
-) -> sp.Expr:
-    if family in ctx.active[:-1] or len(ctx.active) > 50:
+def _law(ctx: Context, name: Name, indices: list[sp.Expr], kind: Kind) -> tuple[Law, Span]:
+    """The law of a random symbol, and its shape."""
+    if name in ctx.active or len(ctx.active) > MOST_LEVELS:
         raise Unread(f"the law of {name} refers to itself")
-    ctx.active.append(family)
+    ctx.active.append(name)
     ctx.draws += 1
     with ctx.bound(dict(zip(map(Name, kind.indices), indices, strict=False)), alone=True):
         mean, cov = (ctx.value(row) for row in kind.law or ())
     ctx.active.pop()
-    rows, cols = kind.shape or (shape(mean if is_matrix(mean) else cov)[0], shape(mean)[1])
-    fits = all(ctx.sizes.fit(n, rows) for n in shape(cov)) or not is_matrix(cov)
-    if is_matrix(mean) or mean != 0:
-        fits = (
-            fits
-            and ctx.sizes.fit(shape(mean)[0], rows)
-            and ctx.sizes.fit(shape(mean)[1], 1 if not kind.shape else shape(mean)[1])
-        )
-    if not fits:
+    is_zero = mean is sp.S.Zero or isinstance(mean, sp.ZeroMatrix)
+    rows = shape(cov if is_matrix(cov) or is_zero and not is_matrix(mean) else mean)[0]
+    rows, cols = kind.shape or (rows, ONE if is_zero else shape(mean)[1])
+    sizes = [*shape(cov)] * is_matrix(cov) + [shape(mean)[0]] * (mean is not sp.S.Zero)
+    if not all(ctx.sizes.fit(size, rows) for size in sizes):
         raise Misfit(f"in the law of {name}, {described(mean)} and {described(cov)}")
     if rows == 1 and name.is_bold:
         raise Unread(f"the law of {name} gives no size", f"%ps {name}: {kind.domain} N")
-    mean, cov = unnamed(mean), unnamed(cov)
-    mean = sp.ZeroMatrix(rows, cols) if mean == 0 and rows != 1 else mean
-    if not is_tabled:
-        text = ctx.scope.spelling(name)
-        value = _matrix(text, kind, (rows, cols)) if rows != 1 else declared_scalar(ctx, name, kind)
-        if indices and not all(index.is_number for index in indices) and any(
-            other != value and str(other).split("_")[0] == text.split("_")[0] for other in ctx.laws
-        ):  # fmt: skip
-            ctx.doubt(f"the indices of {name} and its fellows were taken to differ")
-        ctx.laws[value] = Law(mean, cov, kind.domain == "complex")
-        return value
-    low, high = ctx.learnt.tables[family, id(kind)]
-    count, at = high - low + 1, indices[0]
-    if (
-        len(indices) > 1
-        or cols != 1
-        or free(cov) & free(at)
-        or not count.is_finite
-        or free(count) & set(ctx.spans)
+    mean = sp.ZeroMatrix(rows, cols) if is_zero and rows != 1 else unnamed(mean)
+    return Law(mean, unnamed(cov), kind.domain == "complex"), (rows, cols)
+
+
+def _random(ctx: Context, name: Name, indices: list[sp.Expr], kind: Kind) -> sp.Expr:
+    law, size = _law(ctx, name, indices, kind)
+    text = ctx.scope.spelling(name)
+    value = _matrix(text, kind, size) if size[0] != 1 else declared_scalar(ctx, name, kind)
+    fellows = ctx.members.setdefault(kind.law, [])
+    if any(
+        not all((a - b).is_number for a, b in zip(each, indices, strict=False)) for each in fellows
     ):
-        raise Unread(f"a sum over {name} needs one index, a fixed count and one covariance")
+        ctx.doubt(f"the indices of {name} and its fellows were taken to differ")
+    fellows.append(indices)
+    ctx.laws[value] = law
+    return value
+
+
+def _drawn(ctx: Context, name: Name, family: Name, indices: list[sp.Expr], kind: Kind) -> sp.Expr:
+    """A random sequence under a sum is one vector of draws, or one matrix with a column each."""
+    low, high = ctx.learnt.tables[family, kind.law]
+    count, k = high - low + 1, sp.Dummy(integer=True)
+    (mean, cov, is_complex), (rows, cols) = _law(ctx, name, [k], kind)
+    is_varying = k in free(cov)
+    if len(indices) > 1 or cols != 1 or (is_varying and rows != 1):
+        raise Unread(f"a sum over the random {name} needs one index and one covariance")
+    if not count.is_finite or free(count) & set(ctx.spans):
+        raise Unread(f"a sum over the random {name} needs a fixed number of terms")
+
+    def along(value: sp.Expr) -> sp.Expr:
+        if rows == 1:
+            return table((count, ONE), lambda i, _: rename(value, k, i + low))
+        return table((rows, count), lambda i, j: rename(entry(value, i, 0), k, j + low))
+
     size = (count, ONE) if rows == 1 else (rows, count)
     data = _matrix(_table_name(ctx, family), kind, size)
-    if at.is_Symbol and data not in ctx.laws:
-        means = table(
-            size,
-            lambda i, j: rename(
-                entry(mean, 0 if rows == 1 else i, 0), at, (i if rows == 1 else j) + low
-            ),
-        )
-        ctx.laws[data] = Law(
-            sp.ZeroMatrix(*size) if not free(mean) and mean.is_zero is not False else means,
-            cov,
-            kind.domain == "complex",
-        )
-    value = (
-        entry(data, at - low, 0)
-        if rows == 1
-        else table((rows, ONE), lambda i, _: entry(data, i, at - low))
-    )
-    return named(value, readable(ctx.scope.spelling(name)))
+    is_zero = mean == 0 or isinstance(mean, sp.ZeroMatrix)
+    cov = sp.DiagMatrix(along(cov)) if is_varying else cov
+    ctx.laws[data] = Law(sp.ZeroMatrix(*size) if is_zero else along(mean), cov, is_complex)
+    at = indices[0] - low
+    value = entry(data, at, 0) if rows == 1 else table((rows, ONE), lambda i, _: entry(data, i, at))
+    return named(value, readable(ctx.scope.spelling(name)), "entry" * (rows == 1))
 
 
 def function(
@@ -266,8 +267,8 @@ def defined(
     given: dict[Name, sp.Expr],
     text: str,
 ) -> sp.Expr:
-    if len(ctx.active) > 50:
-        raise Unread("definitions rest on each other more than 50 deep")
+    if len(ctx.active) > MOST_LEVELS:
+        raise Unread(f"definitions rest on each other more than {MOST_LEVELS} deep")
     is_model = is_data(ctx, definition)
     ctx.active.append(key)
     summed = set(ctx.summed)

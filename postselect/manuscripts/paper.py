@@ -239,5 +239,5 @@ def _habits(rows: list[Row]) -> Scope:
         re.search(r"([A-Z]\}?)\^\{′\}(\\\w+\{)?\1", written(row)) for row in rows
     )
     if is_primed and not marks & {"T", "⊤", "H"}:
-        scope.conventions["'"] = "transpose"
+        scope.conventions["'"] = "transpose of real matrices"
     return scope

@@ -188,7 +188,9 @@ class Reader(Context):
 
     def _term(self, row: Row) -> sp.Expr:
         """Juxtaposition binds more tightly than ⊗ and ⊙."""
-        products = _PRODUCTS | ({"*": r"\ast"} if self.convention(r"\ast") else {})
+        products = _PRODUCTS | (
+            {} if self.convention(r"\ast") in (None, "product") else {"*": r"\ast"}
+        )
         end = next((k for k, n in enumerate(row) if n.is_sign("∑", "∏")), len(row))
         signs = {node.text for node in row[:end] if node.is_sign(*products)}
         if not signs:
@@ -230,6 +232,10 @@ class Reader(Context):
                 ):
                     self.doubt(f"{written([before, rest[0]])} was taken as a product")
             factor = self.factor(rest)
+            sign = "" if sign == "*" and self.convention(r"\ast") else sign
+            if sign == "*" and is_matrix(factor) and any(map(is_matrix, factors)):
+                ways = (rf"%ps \ast: {way}" for way in CONVENTIONS[r"\ast"])
+                raise Unread("* between matrices has several meanings", *ways)
             if sign == "*":
                 self.doubt("* was taken as a product, and may be a convolution")
             if sign == "/":
@@ -278,6 +284,9 @@ class Reader(Context):
     def _primary(self, node: Node, rest: Rest) -> sp.Expr:
         if analysis.is_derivative(self, node):
             return analysis.derivative(self, node, rest)
+        for rule in functions.density, functions.indicator:
+            if (value := rule(self, node, rest)) is not None:
+                return value
         if word := functions.operator_of(self, node, rest[0] if rest else None):
             return functions.applied(self, word, node, rest)
         if node.kind == "word" and node.text == "lim":
@@ -380,6 +389,13 @@ class Reader(Context):
             len(halves := split(row, "=")) == 2 and any(n.is_sign("…") for n in halves[1])
         ):
             return self._membership(*halves)
+        if (
+            len(halves) == 2
+            and all(n.kind == "number" or n.is_sign(",") for n in halves[1])
+            and halves[1][1:]
+        ):
+            at = index_value(self, halves[0])
+            return [sp.Or(*(sp.Eq(at, self.value(item)) for item in split(halves[1], ",")))]
         if all(n.kind == "letter" or n.is_sign(",") for n in row):
             return []
         found = []

@@ -14,11 +14,11 @@ SLOT = "•"
 CONVENTIONS = {
     "^*": ("conjugate", "adjoint"),
     r"^\dagger": ("pseudoinverse", "adjoint"),
-    "'": ("transpose",),
+    "'": ("transpose", "adjoint"),
     r"\bar": ("conjugate",),
     r"\odot": ("hadamard", "khatri-rao"),
     r"\circ": ("hadamard", "khatri-rao"),
-    r"\ast": ("hadamard", "khatri-rao"),
+    r"\ast": ("product", "hadamard", "khatri-rao"),
     r"\partial": ("numerator layout", "denominator layout"),
     r"\nabla": ("by the conjugate", "twice by the conjugate", "by the variable"),
     r"\|": ("frobenius",),
@@ -118,7 +118,7 @@ class Scope:
         core = re.sub(r"\\[a-z]+\{|[\\{} ]", "", name.stem) + "".join(reversed(accents))
         sub, sup = (re.sub(r"[\\{} ]", "", text).replace("⊥", "perp") for text in name[1:])
         text = core + f"_{sub}" * bool(sub) + f"^{sup}" * bool(sup)
-        if self.spellings.setdefault(text, name) == name:
+        if "counter" in name.stem or self.spellings.setdefault(text, name) == name:
             return text
         return str(name) if str(name) != text else rf"\mathit{{{text}}}"
 

@@ -10,7 +10,7 @@ from postselect.manuscripts.context import Ambiguous, Context
 from postselect.manuscripts.echo import echo, named, unnamed
 from postselect.manuscripts.glyphs import Node, Row, Unread
 from postselect.manuscripts.layout import split, without_spacing, written
-from postselect.manuscripts.scope import Name, label_of, stem_of
+from postselect.manuscripts.scope import CONVENTIONS, Name, label_of, stem_of
 from postselect.manuscripts.shapes import (
     Again,
     adjoint,
@@ -99,10 +99,11 @@ def _marked(ctx: Context, base: sp.Expr, mark: str, node: Node) -> sp.Expr:
         return adjoint(base)
     if mark == "†" and ctx.convention(r"^\dagger") == "adjoint":
         return adjoint(base)
-    if mark == "′" and (is_matrix(base) or isinstance(base, sp.Trace)):
-        if ctx.scope.conventions.get("'") is None:
+    if mark == "′" and (is_matrix(base) or isinstance(base, sp.Trace) or is_complex(value)):
+        way = ctx.scope.conventions.get("'")
+        if way is None or (way not in CONVENTIONS["'"] and is_complex(value)):
             raise Ambiguous("'", f"the prime on {echo(base)} may be a transpose or part of a name")
-        return transposed(base)
+        return adjoint(base) if way == "adjoint" else transposed(base)
     if not is_matrix(base):
         raise Unread(f"{node.text} on the scalar {echo(base)} is not known notation")
     if (

@@ -32,7 +32,7 @@ from postselect.manuscripts.scripts import (
     picked,
     scripted,
 )
-from postselect.manuscripts.shapes import Misfit, conjugated, shape
+from postselect.manuscripts.shapes import Misfit, conjugated, scalar, shape
 from postselect.symbolic.matrices.structure import is_complex
 from postselect.symbolic.matrices.trees import free, is_matrix
 
@@ -76,8 +76,10 @@ def _letter(ctx: Context, node: Node) -> sp.Expr:
 
 
 def with_index(ctx: Context, node: Node, rest: Rest) -> Node:
-    """x[n] as x with the subscript n."""
-    if not rest or rest[0].kind != "fence" or rest[0].text != "[":
+    """x[n] as x with the subscript n, and likewise x(n) where x is an entry or is random."""
+    if not rest or rest[0].kind != "fence" or rest[0].text not in "[(":
+        return node
+    if rest[0].text == "(" and not _takes_index(ctx, node, rest[0]):
         return node
     inside, sub = rest[0].parts[0], node.script("_")
     if not all(is_index_row(ctx, row) for row in split(inside, ",", "|")):
@@ -90,36 +92,29 @@ def with_index(ctx: Context, node: Node, rest: Rest) -> Node:
     return replace(node, scripts=(("_", inside), *powers, *rest.popleft().scripts))
 
 
+def _takes_index(ctx: Context, node: Node, fence: Node) -> bool:
+    own, kinds = Name(stem_of(node)), ctx.scope.kinds
+    if node.script("_") or own in ctx.scope.definitions:
+        return False
+    if kind := kinds.get(own):
+        return bool(kind.shape) and not kind.is_function and len(arguments_of(fence)) == 2
+    array = kinds.get(other_font(node)[0])
+    return bool(array and (array.shape or array.law) and not array.is_function)
+
+
 def symbol(ctx: Context, node: Node, rest: Rest) -> sp.Expr:
     node = with_index(ctx, node, rest)
     stem, sub = stem_of(node), node.script("_")
-    if not ctx.active:
-        letters = [
-            Name(n.text)
-            for n in (*sub, node)
-            if n.kind == "letter" and not n.font and not n.script("_")
-        ]
-        ctx.loose |= {
-            name for name in letters if name not in ctx.bindings and (sub or name.stem not in "ij")
-        }
+    _note_loose(ctx, node)
     others = list(node.scripts)
     if sub:
         others.remove(("_", sub))
     sup = without_spacing(others[0][1]) if others and others[0][0] == "^" else ()
+    # The start of a superscript may be part of the name, as in P^{⊥T}.
     for length in range(min(len(sup), 8), 0, -1):
-        if all(n.kind != "number" for n in sup[:length]) or ctx.knows(
-            Name(stem, label_of(sub), label_of(sup))
-        ):
-            use = (
-                use_of(ctx, stem, sub, sup[:length])
-                if length > 1
-                or is_label(sup[:1])
-                or ctx.knows(Name(stem, label_of(sub), label_of(sup[:1])))
-                else None
-            )
-            if use and _is_known(ctx, use):
-                left = [("^", sup[length:])] * bool(sup[length:])
-                return _known(ctx, use, left + others[1:], rest)
+        if _is_known(ctx, use := use_of(ctx, stem, sub, sup[:length])):
+            left = [("^", sup[length:])] * bool(sup[length:])
+            return _known(ctx, use, left + others[1:], rest)
     if is_label(sup) and not _is_exponent(ctx, stem, sup):
         return _unknown(ctx, node, use_of(ctx, stem, sub, sup), others[1:], rest)
     use = use_of(ctx, stem, sub, ())
@@ -130,8 +125,17 @@ def symbol(ctx: Context, node: Node, rest: Rest) -> sp.Expr:
     return _unknown(ctx, node, use, others, rest)
 
 
+def _note_loose(ctx: Context, node: Node) -> None:
+    """Keep the letters that no sum binds here. A bare i or j is the imaginary unit."""
+    letters = node.script("_") or (node,) * (node.text not in ("i", "j"))
+    if not ctx.active:
+        ctx.loose |= {letter_of(n) for n in letters if n.kind == "letter"} - set(ctx.bindings)
+
+
 def _is_exponent(ctx: Context, stem: str, sup: Row) -> bool:
     """Whether brackets in a superscript hold a power, as in e^(a + b), and not a counter."""
+    if stem == "e" and not ctx.knows(Name("e")):
+        return True
     is_counter = sup[0].kind == "fence" and all(
         is_index_row(ctx, row) for row in split(sup[0].parts[0], ",")
     )
@@ -178,6 +182,8 @@ def _known(ctx: Context, use: Use, scripts: Scripts, rest: Rest) -> sp.Expr:
     else:
         if why := scope.lost.get(use.name) or scope.lost.get(use.family):
             ctx.doubt(f"the definition of {use.name} cannot be used: {why}")
+        if kind.law and (kind.is_function or (fence and _could_be_arguments(fence))):
+            return _sample(ctx, use, kind, scripts, rest)
         if kind.is_function:
             return _function(ctx, use, kind, scripts, rest)
         value = members.declared(ctx, use.name, use.family, use.indices, kind)
@@ -200,6 +206,23 @@ def _called(
     if fence and not is_matrix(value) and [label_of(row) for _, row in scripts] == ["-1"]:
         ctx.doubt(f"{name}^{{-1}} was taken as a reciprocal, and may be the inverse function")
     return scripted(ctx, scripted(ctx, value, scripts), fence.scripts if fence else ())
+
+
+def _sample(ctx: Context, use: Use, kind: Kind, scripts: Scripts, rest: Rest) -> sp.Expr:
+    """n(t): a random symbol, drawn anew for each t."""
+    fence = _brackets(rest)
+    is_call = fence and (_could_be_arguments(fence) or is_index_row(ctx, fence.parts[0]))
+    fence = rest.popleft() if is_call else None
+    rows = arguments_of(fence) if fence else kind.parameters
+    times = [unnamed(scalar(ctx.value(row), "a time")) for row in rows]
+    label = ",".join([use.name.sub] * bool(use.name.sub) + [str(t).replace(" ", "") for t in times])
+    letters = tuple(label_of(row) for row in kind.parameters) or ("",) * len(times)
+    name, indices = use.name._replace(sub=label), [*use.indices, *times]
+    value = members.declared(
+        ctx, name, use.family, indices, replace(kind, indices=kind.indices + letters)
+    )
+    text = f"{readable(ctx.scope.spelling(use.name))}({', '.join(map(echo, times))})"
+    return _called(ctx, use.name, named(value, text, "entry"), scripts, fence)
 
 
 def _function(ctx: Context, use: Use, kind: Kind, scripts: Scripts, rest: Rest) -> sp.Expr:
@@ -281,18 +304,25 @@ def _arguments(
     ctx: Context, name: Name, definition: Definition, fence: Node
 ) -> list[sp.Expr] | None:
     """None, if the brackets are a factor that follows a function whose arguments are left out."""
-    parameters = definition.parameters or ()
-    arguments = [ctx.value(row) for row in arguments_of(fence)]
-    kinds = [ctx.scope.kinds.get(Name(stem_of(p), label_of(p.script("_")))) for p in parameters]
-    fits = len(arguments) == len(parameters) and all(
-        shape(value) == kind.shape if kind and kind.shape
-        else bool(kind and kind.law) or is_matrix(value) == Name(stem_of(p)).is_bold or not kind
-        for p, kind, value in zip(parameters, kinds, arguments, strict=True)
-    )  # fmt: skip
-    if not fits and _could_be_arguments(fence):
-        raise Unread(f"{name}({signature_of(fence)}) does not match {name}({definition.signature})")
-    if fits and not _could_be_arguments(fence) and is_matrix(arguments[0]) and name.is_bold:
-        ctx.doubt(f"{name}({signature_of(fence)}) was taken as a function's value, not a product")
+    parameters, call = definition.parameters or (), f"{name}({signature_of(fence)})"
+    arguments, is_call = [ctx.value(row) for row in arguments_of(fence)], _could_be_arguments(fence)
+    fits = len(arguments) == len(parameters)
+    for k, parameter in enumerate(parameters if fits else ()):
+        own = Name(stem_of(parameter), label_of(parameter.script("_")))
+        if not ctx.knows(own):
+            fits = fits and (not is_matrix(arguments[k]) or not parameter.script("^"))
+            continue
+        usual = ctx.value((parameter,))
+        if is_matrix(usual) and arguments[k] is sp.S.Zero:
+            arguments[k] = sp.ZeroMatrix(*usual.shape)
+        if not ctx.sizes.same_shape(usual, arguments[k]):
+            fits = fits and is_call and is_matrix(usual) and is_matrix(arguments[k])
+            if any(ctx.scope.kinds.get(each, Kind()).domain == "size" for each in definition.uses):
+                ctx.doubt(f"{call} has other sizes than its definition names")
+    if not fits and is_call:
+        raise Unread(f"{call} does not match {name}({definition.signature})")
+    if fits and not is_call and is_matrix(arguments[0]) and name.is_bold:
+        ctx.doubt(f"{call} was taken as a function's value, not a product")
     return arguments if fits else None
 
 
@@ -394,6 +424,14 @@ def _constant(
             return scripted(ctx, sp.Identity(sizes[0]), scripts)
         if sizes:
             raise Misfit(f"{name} is not declared, and no identity matrix fits", suggestion(name))
+    if letter == "O" and not fence and name.is_bold:
+        return scripted(
+            ctx,
+            ctx.value(
+                (replace(node, kind="number", text="0", scripts=(("_", sub),)[: bool(sub)]),)
+            ),
+            scripts,
+        )
     if name.is_bold and letter not in ("e", "j") or (name.is_bold and not scripts):
         return None
     if letter == r"\delta" and len(use.indices) == 2 and use.family.sub == f"{SLOT},{SLOT}":

@@ -321,7 +321,7 @@ class Judge:
         reader.is_misfit = not reader.comparable(left, sign, right)
         _doubt_open_sums(reader)
         if sp.Tuple(unnamed(left), unnamed(right)).has(Unknown):
-            raise Unread("nothing gives the size of an I, a 0 or a 1; write it as a subscript")
+            reader.doubt("nothing gives the size of an I, a 0 or a 1; write it as a subscript")
         for row in self.statements.conditions:
             if not any(node.is_sign("→") for node in row):
                 members.restrict(reader, row)
@@ -401,7 +401,11 @@ def _doubt_open_sums(reader: Reader) -> None:
 
 def _notes(reader: Reader) -> list[str]:
     names = sorted({echo(symbol) for symbol in reader.undeclared})
-    return [*dict.fromkeys(reader.notes), *[f"{', '.join(names)} taken as real"] * bool(names)]
+    doubts = [doubt.reason for doubt in reader.doubts]
+    return [
+        *dict.fromkeys(reader.notes + doubts),
+        *[f"{', '.join(names)} taken as real"] * bool(names),
+    ]
 
 
 def _symbols(expr: sp.Basic) -> frozenset[sp.Basic]:
