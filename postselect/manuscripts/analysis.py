@@ -9,7 +9,7 @@ from sympy.matrices.expressions.matexpr import MatrixElement
 
 from postselect.checking import nodes
 from postselect.manuscripts import members
-from postselect.manuscripts.context import Ambiguous, Context, Rest
+from postselect.manuscripts.context import Ambiguous, Context, Rest, advance
 from postselect.manuscripts.echo import echo, named, role_of, unnamed
 from postselect.manuscripts.functions import is_brackets, operator_of
 from postselect.manuscripts.glyphs import Node, Row, Unread
@@ -268,8 +268,7 @@ def _on_operand(ctx: Context, rest: Rest, operation: Callable[[sp.Expr], sp.Expr
     )
     is_whole = is_call or (is_brackets(first) and not first.scripts) or is_derivative(ctx, first)
     if turn and is_call and not is_matrix(body):
-        rest.clear()
-        rest.extend(ahead)
+        advance(rest, ahead)
         return scripted(ctx, operation(body), [("^", turn)])
     if (
         not ahead
@@ -278,8 +277,7 @@ def _on_operand(ctx: Context, rest: Rest, operation: Callable[[sp.Expr], sp.Expr
     ):
         if ahead and not is_derivative(ctx, ahead[0]):
             ctx.doubt(f"a derivative was taken of {echo(body)} alone; add brackets")
-        rest.clear()
-        rest.extend(ahead)
+        advance(rest, ahead)
         return operation(body)
     if is_whole:
         ctx.doubt(f"a derivative was taken of more than {echo(body)}; add brackets")

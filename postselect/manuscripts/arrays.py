@@ -1,7 +1,7 @@
 """What stands between brackets and bars: matrices, lists with dots, cases, norms."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import sympy as sp
 
@@ -9,7 +9,6 @@ from postselect.manuscripts.context import Ambiguous, Context
 from postselect.manuscripts.echo import echo, named, unnamed
 from postselect.manuscripts.glyphs import OPERATORS, Node, Row, Unread
 from postselect.manuscripts.layout import (
-    SPACING,
     split,
     substituted,
     unpunctuated,
@@ -18,7 +17,7 @@ from postselect.manuscripts.layout import (
     without_spacing,
     written,
 )
-from postselect.manuscripts.scope import Name, label_of, stem_of
+from postselect.manuscripts.scope import Name, label_of, letter_of, stem_of
 from postselect.manuscripts.scripts import require_declared, scripted
 from postselect.manuscripts.shapes import (
     ONE,
@@ -33,7 +32,7 @@ from postselect.manuscripts.shapes import (
     transposed,
 )
 from postselect.symbolic.matrices.structure import is_complex
-from postselect.symbolic.matrices.trees import closed, index, is_matrix, rename
+from postselect.symbolic.matrices.trees import closed, index, is_matrix, rename, replaced
 
 _MOST_ENTRIES = 1_000
 _COUNTER = Node("letter", "k", frozenset(["counter"]))
@@ -44,6 +43,8 @@ def fenced(ctx: Context, node: Node) -> sp.Expr:
     if node.text == "‖":
         powers = [script for script in scripts if script[0] == "^"]
         return scripted(ctx, _norm(ctx, ctx.value(row), node.script("_")), powers)
+    if node.text == "[" and node.script("^") and any(n.is_sign("=") for n in node.script("_")):
+        return _entrywise(ctx, node)
     if node.text == "|":
         value = _magnitude(ctx, ctx.value(row))
     elif node.text in "⌊⌈":
@@ -57,6 +58,33 @@ def fenced(ctx: Context, node: Node) -> sp.Expr:
             ctx.doubt(f"{written([node])} was taken as a product, and may be a row")
         value = ctx.value(row)
     return scripted(ctx, value, scripts)
+
+
+def _entrywise(ctx: Context, node: Node) -> sp.Expr:
+    """[a_ij] with the ranges of i and j as scripts."""
+    starts = [split(row, "=") for row in split(without_spacing(node.script("_")), ",")]
+    ends = split(node.script("^"), ",")
+    is_range = all(len(s) == 2 and len(s[0]) == 1 and s[0][0].kind == "letter" for s in starts)
+    is_range = is_range and all(ctx.is_index(s[0][0]) or ctx.scope.is_printed for s in starts)
+    if not is_range or len(starts) != len(ends) or len(ends) > 2:
+        raise Unread(f"the scripts on {written([node.bare()])} are not ranges of indices")
+    spans = [
+        (unnamed(ctx.value(s[1])), unnamed(ctx.value(end)))
+        for s, end in zip(starts, ends, strict=True)
+    ]
+    with ExitStack() as stack:
+        letters = [
+            stack.enter_context(ctx.variable(letter_of(s[0][0]), span))
+            for s, span in zip(starts, spans, strict=True)
+        ]
+        body = scalar(ctx.value(node.parts[0]), "an entry")
+
+    def at(*places: sp.Expr) -> sp.Expr:
+        moves = zip(letters, places, spans, strict=False)
+        return replaced(unnamed(body), {k: place + span[0] for k, place, span in moves})
+
+    size = [high - low + 1 for low, high in spans] + [ONE]
+    return named(table(size[:2], at), f"[{echo(body)} for {', '.join(map(echo, letters))}]")
 
 
 def items(row: Row) -> list[Row]:
@@ -166,7 +194,7 @@ def _grid(ctx: Context, grid: list[list[Row]], key: int) -> sp.Expr:
         raise Unread("a matrix with dots in both directions is not read")
     is_row = len(grid) == 1
     with progression(ctx, flat) as (term, k, low, high):
-        term = unnamed(term)
+        shown, term = echo(term), unnamed(term)
         if shape(term)[is_row] != 1:
             raise Unread(
                 f"a list with dots needs {'columns' if is_row else 'rows'}, and {described(term)}"
@@ -176,9 +204,7 @@ def _grid(ctx: Context, grid: list[list[Row]], key: int) -> sp.Expr:
         found = table((length, count), lambda i, j: rename(entry(term, i, 0), k, j + low))
     else:
         found = table((count, length), lambda i, j: rename(entry(term, 0, j), k, i + low))
-    return named(
-        found, f"[{echo(term)}{', ' if is_row else '; '}… for {echo(k)}={low}..{echo(high)}]"
-    )
+    return named(found, f"[{shown}{', ' if is_row else '; '}… for {echo(k)}={low}..{echo(high)}]")
 
 
 @contextmanager
@@ -264,41 +290,28 @@ def diagonal_of(ctx: Context, value: sp.Expr, node: Node | None) -> sp.Expr:
     return named(table((value.rows, ONE), lambda i, _: entry(value, i, i)), f"diag({echo(value)})")
 
 
+def _case(ctx: Context, line: Row) -> tuple[sp.Expr, sp.Basic]:
+    ends = (k for k, n in enumerate(line) if n.is_sign("&", ",", "quad") or n.kind == "text")
+    end = next((k for k in ends if without_spacing(line[:k])), len(line))
+    signs = {"and": ",", "or": "∨", "if": "quad", "for": "quad", "when": "quad"}
+    words = [n.text.lower() if n.kind in ("text", "word") else "" for n in line[end:]]
+    if {"otherwise", "else", "elsewhere"} & set(words):
+        return ctx.value(line[:end]), sp.true
+    row = [
+        Node("sign", signs[w]) if w in signs else n for n, w in zip(line[end:], words, strict=True)
+    ]
+    options = [
+        [p for p in split(each, ",", "∧") if p]
+        for each in split(unpunctuated(without_spacing(row)), "∨")
+    ]
+    if not all(options):
+        raise Unread(f"the case {written(line)} has no condition")
+    where = sp.Or(*(sp.And(*(c for p in each for c in ctx.condition(p))) for each in options))
+    return ctx.value(line[:end]), where
+
+
 def _cases(ctx: Context, lines: list[Row]) -> sp.Expr:
-    pieces = []
-    for line in lines:
-        ends = (
-            k for k, n in enumerate(line) if k and (n.is_sign("&", ",", "quad") or n.kind == "text")
-        )
-        end = next(ends, len(line))
-        words = {n.text.lower() for n in line[end:] if n.kind in ("text", "word")} - {
-            "if",
-            "for",
-            "when",
-        }
-        row = tuple(
-            n for n in line[end:] if n.kind != "text" and not n.is_sign(*SPACING, ".", ";", ":")
-        )
-        parts = [part for part in split(row, ",") if part]
-        if words & {"otherwise", "else", "elsewhere"}:
-            where = sp.true
-        elif parts and not any(
-            n.kind == "text" and n.text.lower() in words - {"and"} for n in line
-        ):
-            kept = tuple(
-                n if n.text != "and" else Node("sign", ",")
-                for n in line[end:]
-                if n.kind != "text" or n.text == "and"
-            )
-            parts = [
-                p
-                for p in split([n for n in kept if not n.is_sign(*SPACING, ".", ";", ":")], ",")
-                if p
-            ]
-            where = sp.And(*(each for piece in parts for each in ctx.condition(piece)))
-        else:
-            raise Unread(f"the case {written(line)} has no condition that can be read")
-        pieces.append((ctx.value(line[:end]), where))
+    pieces = [_case(ctx, line) for line in lines]
     example = next((value for value, _ in pieces if is_matrix(value)), None)
     if example is None:
         return sp.Piecewise(*pieces, evaluate=False)

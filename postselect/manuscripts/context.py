@@ -20,6 +20,12 @@ Rest = deque[Node]
 Span = tuple[sp.Expr, sp.Expr]
 
 
+def advance(rest: Rest, ahead: Rest) -> None:
+    """Catch up with a copy that was read further."""
+    while len(rest) > len(ahead):
+        rest.popleft()
+
+
 class Ambiguous(Unread):
     """The notation has several uses, and the manuscript has not said which is meant."""
 

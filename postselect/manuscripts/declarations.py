@@ -135,6 +135,7 @@ def give(scope: Scope, head: Head, kind: Kind, where: str) -> None:
     if head.form == "square" and kind.domain in ("real", "nonnegative"):
         kind = replace(kind, domain="positive")
     kind = replace(kind, indices=indices)
+    scope.spelling(name)
     scope.words |= {head.letters} if head.letters else set()
     for key in {name, family} if indices else {name}:
         if key == name or key not in scope.kinds or scope.kinds[key] is old:

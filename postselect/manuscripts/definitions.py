@@ -165,9 +165,8 @@ def is_new(scope: Scope, head: Head) -> bool:
     name, kind = head.name, scope.kinds.get(head.name)
     known = scope.definitions.get(name) or scope.definitions.get(head.family)
     if known:
-        given = [Name(stem_of(p), label_of(p.script("_"))) for p in head.parameters or ()]
         is_other = all(d.signature != head.signature for d in known) and bool(known[0].signature)
-        is_free = bool(given) and not any(each in scope.definitions for each in given)
+        is_free = head.parameters is not None and not any(p.accents for p in head.parameters)
         return (
             is_other and is_free and symbols.is_density(name, head.signature + known[0].signature)
         )

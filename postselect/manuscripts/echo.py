@@ -1,6 +1,8 @@
 """An expression as it was read, on one line, with defined symbols left under their names."""
 
+import contextlib
 import re
+import unicodedata
 from typing import Any
 
 import sympy as sp
@@ -9,7 +11,8 @@ from sympy.printing.precedence import PRECEDENCE
 
 from postselect.checking.nodes import Pending, Shaped, shaped_like
 from postselect.symbolic.matrices.trees import holds, is_matrix, mapped, remembered
-from postselect.symbolic.printers import GREEK, Text
+from postselect.symbolic.names import GREEK
+from postselect.symbolic.printers import Text
 
 _ACCENTS = {
     "hat": "\u0302", "tilde": "\u0303", "bar": "\u0304", "ddot": "\u0308", "dot": "\u0307",
@@ -44,6 +47,15 @@ def unnamed(expr: sp.Basic) -> Any:
     return found
 
 
+def _in_font(match: re.Match[str]) -> str:
+    """The second symbol to take a letter shows its font."""
+    letter, font = _LETTERS.get(match[2], match[2]), "ITALIC" if match[1] == "mathit" else "BOLD"
+    with contextlib.suppress(KeyError, TypeError):
+        plain = re.sub("LATIN |GREEK |LETTER ", "", unicodedata.name(letter))
+        return unicodedata.lookup(f"MATHEMATICAL {font} {plain}")
+    return f"{font.lower()}({letter})"
+
+
 def readable(name: str) -> str:
     """θ̂_1 for thetahat_1."""
 
@@ -54,11 +66,11 @@ def readable(name: str) -> str:
         is_letter = len(text) == 1 or text in _LETTERS
         return _LETTERS.get(text, text) + marks if is_letter else match[0]
 
-    name = re.sub(r"\\(mathbf|boldsymbol)\{\\?(\w+)\}", r"bold \2", name)
-    name = re.sub(r"\\mathit\{(.*)\}", r"plain \1", name)
+    name = re.sub(r"\\(mathbf|boldsymbol|mathit)\{\\?(\w+)\}", _in_font, name)
+    name = name.replace(",•", "").replace("_•", "")
     name = re.sub(r"([_^])([^_^{(]*[-+,|][^_^]*)", r"\1{\2}", name)
     name = re.sub("[A-Za-z]+", word, name).replace("^′", "′")
-    return f"⟨{name}⟩" if " " in name else name
+    return name
 
 
 def echo(expr: sp.Basic) -> str:

@@ -1,6 +1,7 @@
 """Cutting a display into equations, and an equation into statements and their qualifiers."""
 
 import itertools
+import re
 from dataclasses import dataclass, field
 
 from postselect.manuscripts.glyphs import (
@@ -23,6 +24,7 @@ from postselect.manuscripts.layout import (
 from postselect.manuscripts.macros import Token
 from postselect.manuscripts.source import Display
 
+_WHERE = re.compile(r"and|(where|with|in which)\b[^.]{0,120}", re.IGNORECASE)
 _ANY_RELATION = (*RELATIONS, *LOOSE_RELATIONS)
 _JOINING = (*OPERATORS, *_ANY_RELATION)
 _ONE_EQUATION = ("equation", "multline", "displaymath", "dmath")
@@ -58,6 +60,8 @@ class Equation:
     """Whether it goes on with the chain of the equation before."""
     explains: bool = False
     """Whether "where" leads to it, so that it defines what the equation before has used."""
+    begin: int = 0
+    """The line of the display, for its first equation."""
     problem: str = ""
     doubts: list[str] = field(default_factory=list)
 
@@ -65,13 +69,22 @@ class Equation:
     def id(self) -> str:
         return self.label or (f"{self.file}:{self.line}" if self.file else str(self.line))
 
+    def is_called(self, name: str) -> bool:
+        """By its label, or by any of its lines, as in 120 and model.tex:35."""
+        file, _, line = name.rpartition(":")
+        if name == self.label or file != self.file or not line.isdecimal():
+            return name == self.label
+        last = max((node.line for row in self.rows for node in row), default=self.line)
+        return (self.begin or self.line) <= int(line[:9]) <= last
+
 
 def equations_in(display: Display) -> list[Equation]:
     start = display.start
     first = Equation(
         start.line, start.file, [], list(display.declarations), problem=display.problem
     )
-    first.explains = display.lead.lower() in ("where", "with", "and", "in which")
+    first.begin = start.line
+    first.explains = bool(_WHERE.fullmatch(display.lead))
     tokens, inner = _without_declarations(display.tokens)
     found = glyphs(tokens)
     lines = _lines(found, display.environment == "multline")
@@ -138,12 +151,13 @@ def _lines(found: list[Node], is_one_line: bool) -> list[list[Node]]:
     """The lines of a display, out of any table that only lines them up."""
     lines: list[list[Node]] = [[]]
     opened: list[bool] = []
-    for node in found:
+    for k, node in enumerate(found):
         content = _content(lines[-1][:20])
         if node.kind == "begin":
             is_braced = [(n.kind, n.text) for n in content] == [("open", "{")]
             is_layout = node.text in ("aligned", "array", "cases") and (not content or is_braced)
-            is_layout = is_layout and _has_relation(found[found.index(node) + 1 :])
+            cells = split(found[k + 1 : k + 400], "&")
+            is_layout = is_layout and _has_relation([*cells[0], *sum(cells[1:2], ())[:1]])
             opened.append(not is_layout or any(opened))
             if not opened[-1]:
                 lines[-1] = [n for n in lines[-1] if n.kind != "open"]

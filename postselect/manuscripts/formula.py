@@ -1,5 +1,7 @@
 """`read_latex`: one formula as a SymPy expression."""
 
+import re
+
 import sympy as sp
 
 from postselect.manuscripts import declarations
@@ -23,6 +25,10 @@ _AS_PRINTED = {
     "f(x)^2": "outer",
 }
 """The conventions of `latex`."""
+_PRINTED = re.compile(
+    r"\{\\(mathbf|boldsymbol)\{[^ ]*\}\}_\{|\\right\)\}_\{|\\right\]_\{\w+=0|\\mathbf\{K\}_\{[\w ]+, "
+)
+"""An entry as `latex` prints it, with braces around the array. It counts from 0."""
 
 
 def read_latex(text: str, declare: str = "") -> sp.Basic:
@@ -41,6 +47,8 @@ def read_latex(text: str, declare: str = "") -> sp.Basic:
         if len(value) > MOST_BYTES:
             raise LimitError(f"{name} is longer than {MOST_BYTES:,} characters")
     macros, scope = Macros(), Scope(conventions=dict(_AS_PRINTED))
+    scope.is_printed = bool(_PRINTED.search(text))
+    scope.origin = 0 if scope.is_printed else None
     lines = declarations_in(declare, macros, "declare")
     tokens = macros.expanded(tokenized(text))
     lines += [

@@ -7,7 +7,7 @@ import sympy as sp
 
 from postselect.checking import nodes
 from postselect.manuscripts import arrays, members
-from postselect.manuscripts.context import Ambiguous, Context, Rest
+from postselect.manuscripts.context import Ambiguous, Context, Rest, advance
 from postselect.manuscripts.echo import echo, named, unnamed
 from postselect.manuscripts.glyphs import RELATIONS, Node, Row, Unread
 from postselect.manuscripts.layout import split, with_bars, without_spacing, written
@@ -174,8 +174,7 @@ def _bare_argument(ctx: Context, word: str, rest: Rest) -> sp.Expr:
         if is_matrix(factor := ctx.factor(ahead)) and word in _SCALAR and not is_matrix(factors[0]):
             break
         factors.append(factor)
-        while len(rest) > len(ahead):
-            rest.popleft()
+        advance(rest, ahead)
     value = ctx.sizes.multiply(sign + factors)
     is_usual = value.has(sp.pi) or (word in _CIRCULAR and first.text not in _ANGLES)
     if len(factors) > 1 and word not in ("E", "tr") and not is_usual:
@@ -197,7 +196,10 @@ def _of(ctx: Context, word: str, node: Node, arguments: list[sp.Expr]) -> sp.Exp
     if word in ("min", "max"):
         if len(arguments) < 2:
             raise Unread(f"{word} over a set is not read")
-        return (sp.Min if word == "min" else sp.Max)(*(unnamed(scalar(a, word)) for a in arguments))
+        extreme = (sp.Min if word == "min" else sp.Max)(
+            *(unnamed(scalar(a, word)) for a in arguments)
+        )
+        return named(extreme, f"{word}({', '.join(map(echo, arguments))})")
     if word in _SCALAR:
         found = _SCALAR[word](scalar(value, f"the argument of {word}"))
         if word in _GUESSES:

@@ -26,6 +26,7 @@ from postselect.manuscripts.shapes import (
 )
 from postselect.symbolic.matrices import structure
 from postselect.symbolic.matrices.operators import AppliedMatrix, MatrixExponential
+from postselect.symbolic.matrices.projectors import projector
 from postselect.symbolic.matrices.trees import free, is_matrix, rename, replaced
 
 MOST_LEVELS = 40
@@ -54,7 +55,7 @@ def _matrix(text: str, kind: Kind, size: tuple[sp.Expr, sp.Expr]) -> sp.Expr:
     if kind.structure == "positive definite":
         return structure.positive_definite(text, size[0], complex=is_complex)
     if kind.structure == "projector":
-        return structure.projector(text, size[0], complex=is_complex)
+        return projector(text, size[0], complex=is_complex)
     if kind.structure == "hermitian":
         return (structure.hermitian if is_complex else structure.symmetric)(text, size[0])
     return (structure.complex_matrix if is_complex else structure.real_matrix)(text, *size)

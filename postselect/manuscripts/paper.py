@@ -3,7 +3,7 @@
 import contextlib
 import re
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from postselect.files.output import printable
@@ -134,7 +134,7 @@ class _Paper:
         return start
 
     def _named(self, name: str, token: Token) -> list[int]:
-        found = [k for k, e in enumerate(self.equations) if name in (e.id, replace(e, label="").id)]
+        found = [k for k, equation in enumerate(self.equations) if equation.is_called(name)]
         if not found:
             raise InputError(f"{place(token)}: no equation has the label or the line {name}")
         return found
@@ -146,14 +146,16 @@ class _Paper:
         if not equation.rows and not equation.problem:
             return None
         outcome = self._outcome(k)
-        result = outcome.check if outcome.verdict == "refuted" else None
-        point = result.to_dict().get("counterexample") if result is not None else None
-        return Finding(
-            equation.id, equation.line, equation.file, outcome.verdict, outcome.read, outcome.step,
-            outcome.reason, getattr(result, "repair", None), getattr(result, "difference", ""),
-            plain(point), tuple(map(self._from_text, outcome.remedies)) or None,
-            tuple(outcome.notes) or None,
-        )  # fmt: skip
+        found = Finding(equation.id, equation.line, equation.file, outcome.verdict, outcome.read)
+        remedies = tuple(self._from_text(remedy) for remedy in outcome.remedies)
+        found = replace(found, step=outcome.step, reason=outcome.reason, declare=remedies or None)
+        if outcome.check is not None and outcome.verdict == "refuted":
+            result = outcome.check
+            point = plain(result.to_dict().get("counterexample"))
+            found = replace(
+                found, repair=result.repair, difference=result.difference, counterexample=point
+            )
+        return replace(found, notes=tuple(outcome.notes) or None)
 
     def _judge(self, k: int, found: Statements) -> Judge:
         equation = self.equations[k]

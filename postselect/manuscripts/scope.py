@@ -98,6 +98,8 @@ class Scope:
     order_at: Row = ()
     """The limit that O(·) refers to."""
     uses_bold: bool = False
+    is_printed: bool = False
+    """Whether the text is as `latex` prints it, with K for commutation and e for a unit vector."""
     spellings: dict[str, Name] = field(default_factory=dict)
 
     def knows(self, name: Name) -> bool:
@@ -125,6 +127,10 @@ class Scope:
 
 def stem_of(node: Node) -> str:
     return written([node.bare()])
+
+
+def name_of(node: Node) -> Name:
+    return Name(stem_of(node), label_of(node.script("_")), label_of(node.script("^")))
 
 
 def letter_of(node: Node) -> Name:

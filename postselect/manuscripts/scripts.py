@@ -7,7 +7,7 @@ import sympy as sp
 from sympy.core.function import AppliedUndef
 
 from postselect.manuscripts.context import Ambiguous, Context
-from postselect.manuscripts.echo import echo, named, unnamed
+from postselect.manuscripts.echo import echo, named, role_of, unnamed
 from postselect.manuscripts.glyphs import Node, Row, Unread
 from postselect.manuscripts.layout import split, without_spacing, written
 from postselect.manuscripts.scope import CONVENTIONS, Name, label_of, stem_of
@@ -17,6 +17,7 @@ from postselect.manuscripts.shapes import (
     conjugated,
     described,
     entry,
+    entrywise,
     scalar,
     shape,
     transposed,
@@ -58,6 +59,9 @@ def raised(ctx: Context, base: sp.Expr, row: Row) -> sp.Expr:
     if len(row) == 1 and is_mark(row[0]):
         return _marked(ctx, base, mark_of(ctx, row), row[0])
     if is_matrix(base) and len(row) > 1:
+        if row[0].is_sign("∘", "⊙"):
+            power = scalar(ctx.value(row[1:]), "an exponent")
+            return entrywise(lambda x: ctx.sizes.power(x, power), base, f"({{}})^∘{echo(power)}")
         if row[0].is_sign("-") and is_mark(row[1]):
             return ctx.sizes.power(raised(ctx, base, row[1:]), sp.S.NegativeOne)
         if is_mark(row[0]) and label_of(row[1:]) == "/2":
@@ -90,7 +94,9 @@ def _marked(ctx: Context, base: sp.Expr, mark: str, node: Node) -> sp.Expr:
     if mark == "H":
         return adjoint(base)
     if mark == "*":
-        if not is_complex(value) and not value.has(AppliedUndef):
+        if not is_complex(value) and (
+            role_of(base) == "" or isinstance(base, sp.Symbol | sp.MatrixSymbol)
+        ):
             ctx.doubt(f"the star on the real {echo(base)} was not taken as part of a name")
         if not is_matrix(base) or (way := ctx.convention("^*")) == "conjugate":
             return conjugated(base)
@@ -99,8 +105,8 @@ def _marked(ctx: Context, base: sp.Expr, mark: str, node: Node) -> sp.Expr:
         return adjoint(base)
     if mark == "†" and ctx.convention(r"^\dagger") == "adjoint":
         return adjoint(base)
-    if mark == "′" and (is_matrix(base) or isinstance(base, sp.Trace) or is_complex(value)):
-        way = ctx.scope.conventions.get("'")
+    way = ctx.scope.conventions.get("'")
+    if mark == "′" and (is_matrix(base) or isinstance(base, sp.Trace) or way in CONVENTIONS["'"]):
         if way is None or (way not in CONVENTIONS["'"] and is_complex(value)):
             raise Ambiguous("'", f"the prime on {echo(base)} may be a transpose or part of a name")
         return adjoint(base) if way == "adjoint" else transposed(base)

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import sympy as sp
 
 from postselect.manuscripts import members
-from postselect.manuscripts.context import Context, Rest
-from postselect.manuscripts.echo import echo, named, readable, unnamed
+from postselect.manuscripts.context import Context, Rest, advance
+from postselect.manuscripts.echo import echo, named, readable, role_of, unnamed
 from postselect.manuscripts.glyphs import Node, Row, Unread
 from postselect.manuscripts.layout import split, walk, without_spacing, written
 from postselect.manuscripts.scope import (
@@ -20,6 +20,7 @@ from postselect.manuscripts.scope import (
     is_label,
     label_of,
     letter_of,
+    name_of,
     other_font,
     stem_of,
 )
@@ -32,7 +33,8 @@ from postselect.manuscripts.scripts import (
     picked,
     scripted,
 )
-from postselect.manuscripts.shapes import Misfit, conjugated, scalar, shape
+from postselect.manuscripts.shapes import ONE, Misfit, conjugated, scalar, shape, table
+from postselect.symbolic.matrices.operators import Commutation
 from postselect.symbolic.matrices.structure import is_complex
 from postselect.symbolic.matrices.trees import free, is_matrix
 
@@ -64,7 +66,11 @@ def use_of(ctx: Context, stem: str, sub: Row, sup: Row) -> Use:
     # A letter that is only a label, as in σ_n for noise, is not thereby made an index.
     is_plain = all(len(row) == 1 and letter_of(row[0]) not in ctx.bindings for row in rows)
     indices = [_letter(ctx, row[0]) if is_plain else index_value(ctx, row) for row in rows]
-    return Use(family.filled([str(k).replace(" ", "") for k in indices]), family, rows, indices)
+    return Use(family.filled(list(map(_text, indices))), family, rows, indices)
+
+
+def _text(index: sp.Expr) -> str:
+    return re.sub(r"\\mathit\{(\w+)\}", r"\1", str(index)).replace(" ", "")
 
 
 def _letter(ctx: Context, node: Node) -> sp.Expr:
@@ -215,7 +221,7 @@ def _sample(ctx: Context, use: Use, kind: Kind, scripts: Scripts, rest: Rest) ->
     fence = rest.popleft() if is_call else None
     rows = arguments_of(fence) if fence else kind.parameters
     times = [unnamed(scalar(ctx.value(row), "a time")) for row in rows]
-    label = ",".join([use.name.sub] * bool(use.name.sub) + [str(t).replace(" ", "") for t in times])
+    label = ",".join([use.name.sub] * bool(use.name.sub) + list(map(_text, times)))
     letters = tuple(label_of(row) for row in kind.parameters) or ("",) * len(times)
     name, indices = use.name._replace(sub=label), [*use.indices, *times]
     value = members.declared(
@@ -279,6 +285,12 @@ def _defined(
         if not all(free(a) <= free(unnamed(value)) and free(a) for a in given):
             raise Unread(f"{use.name} was defined without arguments at {definition.where}")
         return _called(ctx, use.name, value, scripts, rest.popleft())
+    if exact and not _primes(scripts):
+        names = (ctx.scope.spelling(name_of(each)) for each in definition.parameters or ())
+        if not any(name_of(each) in ctx.bindings for each in definition.parameters or ()):
+            text += f"({', '.join(map(readable, names))})"
+            value = members.defined(ctx, key, definition, kind, places, text)
+            return _called(ctx, use.name, value, scripts, rest.popleft())
     arguments = _arguments(ctx, use.name, definition, fence) if fence else None
     if fence is None or arguments is None:
         return scripted(ctx, members.defined(ctx, key, definition, kind, places, text), scripts)
@@ -382,17 +394,10 @@ def _unknown(ctx: Context, node: Node, use: Use, scripts: Scripts, rest: Rest) -
     name, fence = use.name, _brackets(rest)
     if (found := _constant(ctx, node, use, scripts, fence)) is not None:
         return found
-    plain = replace(
-        node, accents=node.accents[:-1], scripts=(("_", node.script("_")),)[: bool(name.sub)]
-    )
-    if node.accents[-1:] == ("bar",) and _is_known(
-        ctx, use_of(ctx, stem_of(plain), node.script("_"), ())
-    ):
-        value = symbol(ctx, plain, rest)
-        if is_complex(unnamed(value)):
-            if not ctx.convention(r"\bar"):
-                ctx.doubt(f"{name} was taken as a conjugate", r"%ps \bar: conjugate")
-            return scripted(ctx, conjugated(value), scripts)
+    if node.accents[-1:] == ("bar",) and not name.sup:
+        plain = replace(node, accents=node.accents[:-1], scripts=node.scripts[: bool(name.sub)])
+        if (found := _conjugate(ctx, plain, rest)) is not None:
+            return scripted(ctx, found, scripts)
     is_call = fence and (_could_be_arguments(fence) or name.stem not in ctx.factors - set("fgh"))
     call = f"({written(fence.parts[0])})" if fence and _could_be_arguments(fence) else ""
     if name.is_bold or node.kind == "word" or node.font & {"cal", "scr", "bb", "frak"}:
@@ -410,6 +415,20 @@ def _unknown(ctx: Context, node: Node, use: Use, scripts: Scripts, rest: Rest) -
     return scripted(ctx, value, scripts)
 
 
+def _conjugate(ctx: Context, node: Node, rest: Rest) -> sp.Expr | None:
+    """A bar on a complex symbol. On a real one it makes another name, such as that of a mean."""
+    use = use_of(ctx, stem_of(node), node.script("_"), ())
+    if not (_is_known(ctx, use) or ctx.knows(Name(use.name.stem))):
+        return None
+    value = symbol(ctx, node, ahead := Rest(rest))
+    if not is_complex(unnamed(value)) and not (ctx.scope.is_printed and role_of(value) == "entry"):
+        return None
+    if not ctx.convention(r"\bar"):
+        ctx.doubt(f"the bar on {use.name} was taken as a conjugate", r"%ps \bar: conjugate")
+    advance(rest, ahead)
+    return conjugated(value)
+
+
 def _constant(
     ctx: Context, node: Node, use: Use, scripts: Scripts, fence: Node | None
 ) -> sp.Expr | None:
@@ -424,6 +443,12 @@ def _constant(
             return scripted(ctx, sp.Identity(sizes[0]), scripts)
         if sizes:
             raise Misfit(f"{name} is not declared, and no identity matrix fits", suggestion(name))
+    if letter == "K" and name.is_bold and ctx.scope.is_printed and len(split(sub, ",")) == 2:
+        sizes = members.sizes_in(ctx, sub, node.serial)
+        return scripted(ctx, Commutation(*sizes), scripts) if sizes else None
+    if letter == "e" and name.is_bold and ctx.scope.is_printed and len(use.rows) == 1:
+        at, length = index_value(ctx, use.rows[0]), ctx.sizes.unknown(node.serial)
+        return scripted(ctx, table((length, ONE), lambda i, _: sp.KroneckerDelta(i, at)), scripts)
     if letter == "O" and not fence and name.is_bold:
         return scripted(
             ctx,

@@ -17,7 +17,7 @@ from postselect.manuscripts.functions import is_brackets
 from postselect.manuscripts.glyphs import Row, Unread
 from postselect.manuscripts.layout import walk, written
 from postselect.manuscripts.reader import ORDERS, Reader, reading
-from postselect.manuscripts.scope import Kind, Name, Scope, label_of, stem_of
+from postselect.manuscripts.scope import Kind, Name, Scope, label_of, name_of, stem_of
 from postselect.manuscripts.shapes import Unknown, scalar
 from postselect.symbolic.deadline import within
 from postselect.symbolic.errors import LimitError, PostselectError
@@ -106,7 +106,7 @@ class Judge:
         if (
             head
             and head.name not in self.scope.definitions
-            and not any(stem_of(n) == head.name.stem for n in walk(chain.sides[1]))
+            and not any(name_of(n)[:2] == head.name[:2] for n in walk(chain.sides[1]))
         ):
             definition = head.definition(chain.sides[1], self.where)
             define(self.scope, head, replace(definition, is_early=True))
@@ -384,10 +384,7 @@ def _lists_entries(body: Row) -> bool:
 def _shown(scope: Scope, head: Head) -> str:
     text = readable(scope.spelling(head.name)) + "²" * (head.form == "square")
     if head.parameters:
-        names = (
-            Name(stem_of(p), label_of(p.script("_")), label_of(p.script("^")))
-            for p in head.parameters
-        )
+        names = map(name_of, head.parameters)
         text += f"({', '.join(readable(scope.spelling(name)) for name in names)})"
     return {"log": f"log {text}", "entries": f"{text}[{', '.join(head.indices)}]"}.get(
         head.form, text
