@@ -26,7 +26,8 @@ _AS_PRINTED = {
 }
 """The conventions of `latex`."""
 _PRINTED = re.compile(
-    r"\{\\(mathbf|boldsymbol)\{[^ ]*\}\}_\{|\\right\)\}_\{|\\right\]_\{\w+=0|\\mathbf\{K\}_\{[\w ]+, "
+    r"\{\\(mathbf|boldsymbol)\{[^ ]*\}\}_\{|\\right\)\}_\{"
+    r"|\\right\]_\{\w+=0|\\mathbf\{K\}_\{[\w ]+, "
 )
 """An entry as `latex` prints it, with braces around the array. It counts from 0."""
 

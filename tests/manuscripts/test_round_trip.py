@@ -96,11 +96,12 @@ def test_derived_formulas_read_back(wrt):
 
 
 PIECES = r"""
-a z N k e j d I T 0 1 2 \sigma \mathbf{x} \mathbf{C} \mathbf{H} \mathbf{I} \mathbf{0} { } ( ) [ ] \{ \}
-^ _ ^T ^H ^* ^{-1} ^2 _k _{ij} ' + - = / , ; . ! | \| & \\ \quad \cdot \otimes \odot \dots \infty \to <
-\frac \sqrt \hat \bar \bm \text \left \right \sum \sum_{k=1}^N \int_0^1 \lim_{a\to0} \partial \nabla
-\nabla_{\mathbf{x}} \frac{\partial}{\partial a} \log \exp \det \operatorname{tr} \operatorname{diag}
-\mathbb{E} \begin{bmatrix} \end{bmatrix} \begin{cases} \end{cases} \def \newcommand # $ % \overset é θ
+a z N k e j d I T 0 1 2 \sigma \mathbf{x} \mathbf{C} \mathbf{H} \mathbf{I} \mathbf{0} { } ( ) [ ]
+\{ \} ^ _ ^T ^H ^* ^{-1} ^2 _k _{ij} ' + - = / , ; . ! | \| & \\ \quad \cdot \otimes \odot \dots
+\infty \to < \frac \sqrt \hat \bar \bm \text \left \right \sum \sum_{k=1}^N \int_0^1 \lim_{a\to0}
+\partial \nabla \nabla_{\mathbf{x}} \frac{\partial}{\partial a} \log \exp \det \operatorname{tr}
+\operatorname{diag} \mathbb{E} \begin{bmatrix} \end{bmatrix} \begin{cases} \end{cases} \def
+\newcommand # $ % \overset é θ
 """.split()  # noqa: SIM905
 
 
