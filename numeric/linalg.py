@@ -104,6 +104,14 @@ def _by_lapack(matrix: Array, is_definite: Array) -> tuple[Array, Array]:
         return np.linalg.inv(safe()), is_definite
 
 
+def eigh(matrix: Array) -> tuple[Array, Array]:
+    """The eigenvalues of one Hermitian matrix in rising order, and its eigenvectors."""
+    if not is_exact(matrix):
+        return np.linalg.eigh(matrix)
+    values, vectors = mpmath.eigh(mpmath.matrix(matrix.tolist()))
+    return np.array(list(values), object), np.array(vectors.tolist(), object)
+
+
 def sandwich(A: Array, B: Array) -> Array:
     """A⁻¹ B A⁻¹ for symmetric A and B, as in (6) and (58)."""
     product = solve(A, solve(A, B).mT)

@@ -66,7 +66,7 @@ def fisher(model: Model, values: Values, dps: int | None = None) -> Found:
     shape, d = shape_of(values), NumericModel(model, values).dimension
     J, errors = np.zeros((*shape, d, d), object if dps else float), np.full(shape, np.inf)
     if not dps and (route := _route(derivation(model, None, None), values)) is not None:
-        with suppress(InputError, DerivationError):
+        with suppress(InputError, DerivationError), np.errstate(all="ignore"):
             J, errors = _with_trials(partial(_by_size, route.run, route.sizes), model, None, values)
     for k in map(tuple, np.argwhere(~(errors <= TARGET))):
         J[k], errors[k] = information_at(model, picked(values, k), dps)
@@ -86,7 +86,7 @@ def bounds(
     matrices, pending = None, np.ones(shape, bool)
     route = _route(derivation(model, truth, of), values) if prod(shape) else None
     if route is not None and (route.is_formula or not dps):
-        with suppress(InputError, DerivationError):
+        with suppress(InputError, DerivationError), np.errstate(all="ignore"):
             matrices, pending = _settled(route, model, truth, values, dps)
     if (
         truth is not None
@@ -99,7 +99,8 @@ def bounds(
         try:
             matrix = at_point(point).matrix
         except (InputError, DerivationError) as error:
-            place = ", ".join(f"{symbol} = {point[symbol]}" for symbol in swept(values))
+            own = swept(values).keys() - {part.block for part in (truth or model).parts}
+            place = ", ".join(f"{symbol} = {point[symbol]}" for symbol in sp.ordered(own))
             raise type(error)(f"{error} (at {place})") if place else error from None
         matrices = np.empty(shape + matrix.shape, matrix.dtype) if matrices is None else matrices
         matrices[k] = matrix
@@ -126,13 +127,16 @@ def _settled(
         with working_digits(digits):
             each = partial(_by_size, run, route.sizes, exact=bool(digits))
             matrices, errors = _with_trials(each, model, truth, given)
-            goal = min(10.0 ** -(dps or 0), TARGET, MOST_AMPLIFIED * float(rounding(bool(digits))))
+            goal = min(10.0 ** -(dps or 0), TARGET)
+            if route.is_formula:
+                goal = min(goal, MOST_AMPLIFIED * float(rounding(bool(digits))))
             return matrices, np.array(~(errors <= goal))
 
     matrices, pending = attempt(values, dps and dps + 10)
-    if pending.any() and route.is_formula and not dps:
-        closer, still = attempt(picked(values, pending), 20)
-        matrices[pending], pending[pending.copy()] = floats(closer), still
+    if pending.any() and not dps:
+        with suppress(DerivationError):
+            closer, still = attempt(picked(values, pending), 20)
+            matrices[pending], pending[pending.copy()] = floats(closer), still
     return matrices, pending
 
 
@@ -168,8 +172,7 @@ def _by_size(
     shape = shape_of(values)
     size = next((symbol for symbol in swept(values) if symbol in sizes), None)
     if size is None:
-        with np.errstate(all="ignore"):
-            matrices, errors = run(Batch(values, exact))
+        matrices, errors = run(Batch(values, exact))
         matrices = np.broadcast_to(matrices, shape + matrices.shape[-2:])
         return np.array(matrices, order="C"), np.array(np.broadcast_to(errors, shape), float)
     grid, errors, whole = np.broadcast_to(floats(values[size]), shape), np.empty(shape), None
@@ -196,7 +199,7 @@ def _route(formulas: Derivation, values: Values) -> _Route | None:
         J = formulas.projected.information
         return _Route(partial(_by_formula, formulas, J), _sizes(J), slope=formulas.slope)
     if _has_closed_sums(model):
-        length = np.max(floats(values.get(model.mean.rows, model.mean.rows.xreplace(_ones(model)))))
+        length = _longest(model.mean.rows, values)
         is_large = points * length ** (1 if model.variance is not None else 3) >= MANY_TERMS
         if is_large and (route := _closed(formulas, 0)) is not None:
             return route
@@ -204,8 +207,9 @@ def _route(formulas: Derivation, values: Values) -> _Route | None:
     return _Route(partial(gaussian_information, model), sizes, False, _slope(model, formulas.of))
 
 
-def _ones(model: Model) -> dict[sp.Basic, int]:
-    return dict.fromkeys(model.mean.rows.free_symbols, 1)
+def _longest(size: Any, values: Values) -> float:
+    largest = {s: np.max(floats(values.get(s, 1))) for s in sp.S(size).free_symbols}
+    return float(sp.S(size).xreplace(largest))
 
 
 @lru_cache(maxsize=256)

@@ -24,10 +24,11 @@ from postselect.numeric.models.slopes import (
     score_covariance,
 )
 from postselect.numeric.models.validity import is_admitted
-from postselect.symbolic.errors import InputError
+from postselect.symbolic.errors import DerivationError, InputError
 from postselect.symbolic.models.model import Model
 from postselect.symbolic.models.parameters import named_symbols
 
+_LARGEST_EXACT = 64
 _PIECE = 2**20
 """Entries in the slopes of one piece of a batch. Larger arrays only cost memory."""
 
@@ -56,13 +57,14 @@ def gaussian_information(model: Model, batch: Batch) -> Found:
         extent = shape_of({symbol: value for symbol, value in part.items() if symbol in moving})
         if prod(extent) > 1 and prod(extent) * size > _PIECE:
             return _in_halves(run, part, int(np.argmax(extent)) - len(extent))
-        given = model, numeric.widths, (rows, width), Batch(part)
-        if level is None:
-            J, condition = score_covariance(*given, None)
-        else:
-            J, condition = over_noise_levels(*given, level)
+        given = model, numeric.widths, (rows, width), Batch(part, batch.exact)
+        if level is not None:
+            return over_noise_levels(*given, level)
+        J, condition = score_covariance(*given, None)
         return J, condition * rounding(False)
 
+    if batch.exact and (level is None or rows > _LARGEST_EXACT):
+        raise DerivationError("more digits are no cheaper in a batch here than point by point")
     J, error = run(values)
     if model.repeats != 1:
         J = J * Batch(values)(model.repeats)[..., None, None]

@@ -79,7 +79,7 @@ def require_normalised(observations: Observations, is_truth: bool) -> None:
     # The terms of a joint density may share their constants out unevenly.
     if is_truth and abs(np.mean(np.log(floats(mass)))) < 1e-9 + 10 * error:
         return
-    numeric = numeric.in_scalars()
+    numeric = NumericModel(numeric.model, numeric.values).in_scalars()
     score = numeric.per_draw(draw_jet(numeric.model)[1])
     means, _, error = observations.integrate(
         lambda x, draws: [s**k for s in score(theta, x, draws) for k in (1, 2)]

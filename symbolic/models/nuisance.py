@@ -69,7 +69,7 @@ def _in_covariance(model: Model, cov: Any, params: Any, wanted: Any) -> Reduced 
     """The covariance is APAᴴ + Q, where only the scale of Q may be unknown."""
     names = Namer([model.mean, cov], params, model.complex)
     parts = terms(names.outline(cov))
-    for signal in parts:
+    for signal in (part for part in parts if isinstance(part, sp.MatMul)):
         gain, factors = signal.as_coeff_matrices()
         middle = len(factors) // 2
         if len(factors) < 3 or len(parts) < 2 or free(gain) & set(params):

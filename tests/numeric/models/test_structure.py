@@ -298,6 +298,21 @@ def test_batches_agree_with_single_points(swept, points):
     assert not points and len(bound.latex()) < 5000
 
 
+def test_weak_noise_needs_more_digits_only_once(points):
+    a, c = (sp.Matrix([sp.exp(sp.I * n * angle) for n in range(4)]) for angle in (w, u))
+    cov = p * a * a.H + q * c * c.H + v * sp.eye(4)
+    bound = ps.crb(Model.gaussian(b * c, cov, [w, u, p, q, v, b], complex=True), of=[w, p])
+    values = {w: 0.3, u: 1.1, p: 2, q: 0.5, b: 0.4}
+    found = bound.at(values | {v: [1e-9, 1e-6, 1]})
+    assert not points
+    assert_close(found[0], bound.at(values | {v: 1e-9}, dps=20).astype(float), 1e-12)
+
+
+def test_a_parameter_that_the_model_does_not_hold():
+    with pytest.raises(ps.DerivationError, match=r"b cannot be identified.*at w = 1"):
+        ps.crb(Model.gaussian([w, w], 1, [w, b])).at({w: [1, 2], b: 1})
+
+
 def test_a_large_batch_is_cut_into_pieces(points):
     waves = p * sp.cos(w * i) + q * sp.cos(u * i + b)
     bound = ps.crb(Model.gaussian(waves, v, [p, w, q, u, b], n=M, index=i))
