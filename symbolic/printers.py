@@ -64,6 +64,12 @@ class Latex(Layout, LatexPrinter):
         clashes = expr is sp.E and "e" in self._letters
         return r"\mathrm{e}" if clashes else str(LatexPrinter._print(self, expr, **settings))
 
+    def _factor(self, expr: Any, tight: bool = False) -> str:
+        # A table's range takes the place of a superscript.
+        source = super()._factor(expr, tight)
+        ranged = tight and isinstance(expr, sp.FunctionMatrix) and source.startswith(r"\left[")
+        return self._form("group", source) if ranged else source
+
     def _table(self, body: Any, indices: list[str], sizes: tuple[Any, ...]) -> str:
         starts, ends = (f"{k}=0" for k in indices), (self._print(n - 1) for n in sizes)
         return self._form("table", body, ", ".join(starts), ", ".join(ends))
