@@ -52,7 +52,7 @@ def maximise(
         jet = tuple(np.array(part, dtype=float) for part in objective(theta, rows))
         alive = _is_finite(jet)
         scale = np.full(theta.shape, np.inf)
-        last_size = np.full(len(theta), np.inf)
+        last_size, longest = np.full((2, len(theta)), np.inf)
         for _ in range(MAX_STEPS):
             rows, jet = rows[alive], tuple(part[alive] for part in jet)
             if not len(rows):
@@ -66,7 +66,14 @@ def maximise(
             last_size[rows] = size
             theta[rows[done]] += step[done]
             converged[rows[done]] = concave[done]
+            # After a step that had to be cut, the next is not tried at many times its length.
+            step *= np.minimum(1, longest[rows] / size)[:, None]
+            tried = np.abs(step).max(axis=1)
             alive = _line_search(objective, theta, rows, step, jet, ~done)
+            share = np.abs(step).max(axis=1) / tried
+            taken = np.minimum(size, longest[rows]) * share
+            longest[rows] = np.where(share < 1, 8 * taken, 64 * longest[rows])
+            alive &= taken > 1e-6 * tolerance
             if within is not None:
                 alive &= within(theta[rows])
     return theta, converged
@@ -77,8 +84,8 @@ def approach(
 ) -> tuple[Array, Array]:
     """A rough climb with Levenberg's damping; returns the points and their heights.
 
-    The Hessians may be approximate, but must not bend upwards. A row stops once its step promises
-    less than `floor` plus a `share` of its height.
+    It suits starts that are far from any maximum, and Hessians that are approximate. A row stops
+    once its step promises less than `floor` plus a `share` of its height.
     """
     theta, rows = np.array(start, dtype=float), np.arange(len(start))
     with np.errstate(all="ignore"):
@@ -86,10 +93,7 @@ def approach(
         is_alive, floor = _is_finite(jet), np.broadcast_to(floor, len(rows))
         rows, damping = rows[is_alive], np.full(len(rows), 1e-4)
         for _ in range(steps):
-            width = _widths(hessian[rows])
-            scaled = -hessian[rows] * width[:, :, None] * width[:, None, :]
-            scaled += damping[rows, None, None] * np.eye(theta.shape[1])
-            step = np.linalg.solve(scaled, (gradient[rows] * width)[..., None])[..., 0] * width
+            step = _ascent_step(gradient[rows], hessian[rows], damping[rows])[0]
             promise = np.sum(step * gradient[rows], axis=1) / 2
             is_open = promise > floor[rows] + share * np.abs(heights[rows])
             if not len(rows := rows[is_open]):
@@ -131,25 +135,26 @@ def _is_finite(jet: tuple[Array, ...]) -> Array:
     return np.isfinite(value + gradient.sum(axis=1) + hessian.sum(axis=(1, 2)))
 
 
-def _widths(hessian: Array) -> Array:
-    diagonal = np.abs(np.diagonal(hessian, axis1=1, axis2=2))
-    return np.where(diagonal > 0, diagonal, 1) ** -0.5
-
-
-def _ascent_step(gradient: Array, hessian: Array) -> tuple[Array, Array, Array]:
+def _ascent_step(
+    gradient: Array, hessian: Array, damping: Array | float = 0.0
+) -> tuple[Array, Array, Array]:
     """Newton's step, turned uphill where need be; concavity; and each coordinate's scale."""
-    width = _widths(hessian)
+    diagonal = np.abs(np.diagonal(hessian, axis1=1, axis2=2))
+    width = np.where(diagonal > 0, diagonal, 1) ** -0.5
     scaled = -hessian * width[:, :, None] * width[:, None, :]
-    slope = (gradient * width)[..., None]
+    slope, damping = (gradient * width)[..., None], np.reshape(damping, (-1, 1, 1))
+    if width.shape[1] == 1:
+        step = slope / np.maximum(np.abs(scaled) + damping, 1e-14)
+        return step[..., 0] * width, scaled[:, 0, 0] > 1e-14, width
     try:
-        pivots = np.diagonal(np.linalg.cholesky(scaled), axis1=1, axis2=2)
-        if pivots.min() > 1e-6:
-            step = np.linalg.solve(scaled, slope)
+        damped = scaled + damping * np.eye(width.shape[1])
+        if np.diagonal(np.linalg.cholesky(damped), axis1=1, axis2=2).min(initial=1) > 1e-6:
+            step = np.linalg.solve(damped, slope)
             return step[..., 0] * width, np.ones(len(step), dtype=bool), width
     except np.linalg.LinAlgError:
         pass  # Some row is not concave here, which the slower route handles.
-    curvature, axes = np.linalg.eigh(scaled)
-    step = axes @ (axes.mT @ slope / np.maximum(np.abs(curvature), 1e-14)[..., None])
+    curvature, axes = np.linalg.eigh(np.nan_to_num(scaled))
+    step = axes @ (axes.mT @ slope / np.maximum(np.abs(curvature)[..., None] + damping, 1e-14))
     return step[..., 0] * width, curvature[:, 0] > 1e-14, width
 
 

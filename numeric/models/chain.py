@@ -51,6 +51,12 @@ def _outer(form: Chained) -> tuple[sp.Expr, list[sp.Expr]]:
     return constant, [term, *first, *(slope(first[k], form.symbols[j]) for k, j in pairs)]
 
 
+@lru_cache(maxsize=256)
+def _offset(predictor: Any, params: tuple[Any, ...]) -> Any:
+    """What is left to evaluate of an affine predictor at θ = 0."""
+    return predictor if predictor.is_Matrix else predictor.xreplace(dict.fromkeys(params, sp.S.Zero))
+
+
 class Predictor:
     """One η and its derivatives. `places` are the entries of θ that it holds."""
 
@@ -94,23 +100,14 @@ class Design(Predictor):
 
     def _matrices(self, zero: Array) -> tuple[Array, Array]:
         """η at θ = 0, and the design (places, n)."""
-        columns, widths = (
-            Columns(self.numeric, list(self.slopes.values()))(zero),
-            self.numeric.widths,
-        )
+        numeric, exprs = self.numeric, list(self.slopes.values())
+        offset, *columns = Columns(numeric, [_offset(self.expr, numeric.model.blocks), *exprs])(zero)
         rows = [
             row
             for block, column in zip(self.slopes, columns, strict=True)
-            for row in column.reshape(-1, widths[block]).T
+            for row in column.reshape(-1, numeric.widths[block]).T
         ]
-        offset = self._stacked(self._offset(zero))[0]
-        return offset, self._stacked(rows) if rows else np.zeros((0, 1))
-
-    @cached_property
-    def _offset(self) -> Columns:
-        is_plain = not self.expr.is_Matrix
-        zeros = dict.fromkeys(self.numeric.model.blocks, sp.S.Zero) if is_plain else {}
-        return Columns(self.numeric, [self.expr.xreplace(zeros)])
+        return self._stacked([offset])[0], self._stacked(rows) if rows else np.zeros((0, 1))
 
     def value(self, theta: Array, draws: Subset) -> Array:
         return self.jet(theta, draws)[0]

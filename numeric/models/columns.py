@@ -1,6 +1,7 @@
 """Formulas with one value for each observation, evaluated together."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from postselect.symbolic.models.draws import INDEX
 Subset = slice | Array
 """Some of the observations."""
 ALL = slice(None)
+PIECE = 4096
 
 
 class Columns:
@@ -23,14 +25,9 @@ class Columns:
 
     def __init__(self, numeric: Compiled, exprs: Sequence[Any]) -> None:
         self.exprs = [sp.S(expr) for expr in exprs]
-        params = set(numeric.model.blocks)
-        kinds: dict[tuple[bool, bool, bool], list[Any]] = {}
-        for expr in dict.fromkeys(self.exprs):
-            kind = (bool(expr.free_symbols & params), expr.is_Matrix, expr.has(INDEX))
-            kinds.setdefault(kind, []).append(expr)
         self._groups = [
             (moves, is_matrix, group, (numeric.function if is_matrix else numeric.per_draw)(group))
-            for (moves, is_matrix, _), group in kinds.items()
+            for (moves, is_matrix, _), group in _kinds(tuple(self.exprs), numeric.model.blocks)
         ]
         self._fixed: dict[Any, Array] = {}
 
@@ -47,6 +44,17 @@ class Columns:
                 self._fixed.update(zip(group, values, strict=True))
             found.update({expr: taken(self._fixed[expr], draws) for expr in group})
         return [found[expr] for expr in self.exprs]
+
+
+@lru_cache(maxsize=512)
+def _kinds(exprs: tuple[Any, ...], params: tuple[Any, ...]) -> list[tuple[Any, list[Any]]]:
+    """The distinct formulas by whether they hold θ, are matrices, and hold the draw's number."""
+    kinds: dict[tuple[bool, bool, bool], list[Any]] = {}
+    for expr in dict.fromkeys(exprs):
+        present = expr.free_symbols
+        kind = (not present.isdisjoint(params), expr.is_Matrix, INDEX in present)
+        kinds.setdefault(kind, []).append(expr)
+    return list(kinds.items())
 
 
 def _run(function: Any, is_matrix: bool, group: list[Any], theta: Array, draws: Subset) -> Any:
@@ -67,8 +75,11 @@ def stacked(columns: Sequence[Array], length: int, is_complex: bool) -> Array:
         whole = np.stack([np.broadcast_to(c, (*batch, length)) for c in columns], axis=-2)
         return stack_parts(whole) if is_complex else whole
     whole = np.empty((*batch, len(columns), length * (1 + is_complex)))
-    for k, column in enumerate(columns):
-        whole[..., k, :length] = column.real
-        if is_complex:
-            whole[..., k, length:] = column.imag
+    # The columns of a design lie side by side in memory, so they are copied a piece at a time.
+    for first in range(0, length, PIECE):
+        part = slice(first, min(first + PIECE, length))
+        for k, column in enumerate(columns):
+            whole[..., k, part] = taken(column, part).real
+            if is_complex:
+                whole[..., length:][..., k, part] = taken(column, part).imag
     return whole

@@ -45,6 +45,7 @@ class Compiled:
     def known(self) -> dict[Any, Any]:
         """The values, with the sizes that their shapes imply."""
         known: dict[Any, Any] = {}
+        blocks = set(self.model.blocks)
         for symbol, value in self.values.items():
             shape = symbol.shape if isinstance(symbol, sp.MatrixSymbol) else ()
             if isinstance(symbol, sp.IndexedBase) and symbol in self.model.symbols:
@@ -53,7 +54,7 @@ class Compiled:
                 if size.is_Symbol:
                     known.setdefault(size, number)
         known |= self.values
-        return {key: value for key, value in known.items() if key not in self.model.blocks}
+        return {key: value for key, value in known.items() if key not in blocks}
 
     @property
     def _length(self) -> sp.Expr:

@@ -8,6 +8,7 @@ import numpy as np
 
 from postselect.numeric.arrays import Array, join_parts
 from postselect.numeric.models.arithmetic import cholesky
+from postselect.numeric.models.expectations import Observations
 from postselect.numeric.models.guesses import within
 from postselect.numeric.models.least_squares import least_squares
 from postselect.numeric.models.likelihood import Likelihood
@@ -92,7 +93,10 @@ class NumericModel(Likelihood):
             return data.reshape(count, self.size)
         if self.model.mean is not None:
             return self.from_normals(theta, rng.standard_normal((count, self.uniforms or 0)))
-        return self.sample(theta, rng.uniform(2**-53, 1, (count, self.size)))
+        levels = rng.uniform(2**-53, 1, (count, self.size))
+        if self.law is None and self.model.draws is not None:
+            return Observations(self, theta).quantiles(levels)
+        return self.sample(theta, levels)
 
     def maximum_likelihood(self, x: Array, start: Array | None = None) -> tuple[Array, Array]:
         """θ (b, d) for data (b, N), and whether each row is a strict maximum.

@@ -113,6 +113,8 @@ class Pursuit:
         self.y, self.thorough, self.is_whole = whiten(y), thorough, True
         self.work = y.shape[1] * (len(self.signal.shapes) + self.signal.holds.sum())
         self.beam = 4 if thorough and self.work < 10**5 else 2
+        self.is_rough = not thorough and len(self.signal.places) == 1
+        """Whether the grid's own points are given, which is start enough in one dimension."""
         self.rounding = 1e-24 * np.einsum("bn,bn->b", self.y, self.y)
 
     def run(self, hints: Array, trust_hints: bool) -> Fits:
@@ -144,6 +146,11 @@ class Pursuit:
         signal, places = self.signal, self.signal.places
 
         def part(own: Fits) -> Fits:
+            if not steps:
+                residuals = signal.solve(self.y[own.rows], own.points, own.placed, self.whiten)[1]
+                heights = -np.einsum("bn,bn->b", residuals, residuals) / 2
+                return own._replace(heights=np.where(np.isnan(heights), -np.inf, heights))
+
             def objective(values: Array, k: Array) -> Jet:
                 points = own.points[k]
                 points[:, places] = values
@@ -167,7 +174,7 @@ class Pursuit:
             fits = fits.at(~is_whole)
             patterns, groups = _distinct(fits.placed)
             added = [new for k in range(len(patterns)) for new in self._added(fits.at(groups == k))]
-            fits = self._climbed(Fits.joined(added), 25)
+            fits = self._climbed(Fits.joined(added), 0 if self.is_rough else 25)
             patterns, groups = _distinct(fits.placed)
             fits = fits.best(self.beam, fits.rows * len(patterns) + groups)
             fits = fits.best(3 * self.beam, fits.rows * (len(places) + 1) + fits.placed.sum(axis=1))
@@ -209,7 +216,7 @@ class Pursuit:
             return y, np.zeros((1, 0, y.shape[1]))
         some = slice(None) if placed.any() else slice(1)
         _, residuals, shapes, tangents = signal.solve(
-            y, fits.points[some], fits.placed[some], self.whiten
+            y, fits.points[some], fits.placed[some], self.whiten, with_slopes=True
         )
         basis = orthonormal(np.hstack([shapes[:, is_on], tangents[some, placed[signal.places]]]))
         residuals = np.nan_to_num(residuals, posinf=0, neginf=0)

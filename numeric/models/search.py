@@ -14,7 +14,7 @@ from postselect.numeric.models.pursuit import Pursuit, leaders
 from postselect.numeric.models.responses import Response
 from postselect.numeric.models.scans import highest, local_maxima
 from postselect.numeric.models.templates import CHUNK
-from postselect.numeric.newton import Objective, maximise
+from postselect.numeric.newton import Objective, approach, maximise
 
 FEW = 16
 """Up to this many data vectors get the thorough search."""
@@ -55,7 +55,7 @@ def global_maximum(
     only a trusted start gives an answer. `spread` is the covariance about x, if x is only a mean.
     """
     hint = numeric.hint(start, len(x))
-    step, parts = max(1, CHUNK // (4 * x.shape[1])), []
+    step, parts = max(1, CHUNK // (12 * x.shape[1])), []
     with np.errstate(all="ignore"):
         for first in range(0, len(x), step):
             rows = np.arange(first, min(first + step, len(x)))
@@ -135,21 +135,25 @@ class _Search:
         return np.where(np.isfinite(heights), heights, -np.inf)
 
     def _climbed(self, starts: Array, rows: Array) -> Tops:
-        limits = self.numeric.limits
-
-        def is_clear(theta: Array) -> Array:
-            """A climb that presses against a bound would otherwise creep along it."""
-            return ~np.any(np.abs(theta[..., None] - limits) < 1e-6 * np.abs(limits), axis=(1, 2))
-
-        def part(starts: Array, rows: Array) -> Tops:
-            within = is_clear if np.isfinite(limits).any() else None
-            theta, converged = maximise(lambda at, k: self.jet(at, rows[k]), starts, within=within)
-            return Tops(rows, theta, self._heights(theta[:, None], rows)[:, 0], converged)
-
+        """Climb roughly from all the starts, and then to the end from the best of each row."""
         step = max(1, 4 * CHUNK // (self.work * self.numeric.dimension))
-        return Tops.joined(
-            [part(starts[k:][:step], rows[k:][:step]) for k in range(0, len(rows), step)]
-        )
+        tops = Tops(rows, starts.copy(), np.full(len(rows), -np.inf), np.zeros(len(rows), bool))
+        has_rivals = np.bincount(rows)[rows] > 1
+        for k in _pieces(np.flatnonzero(has_rivals), step):
+            tops.theta[k], tops.heights[k] = approach(self._at(rows[k]), starts[k], 60, 0, 1e-8)
+        chosen = leaders(rows, tops.heights, 3 if self.thorough else 1, 1e-9)
+        for k in _pieces(chosen, step):
+            theta, tops.converged[k] = maximise(self._at(rows[k]), tops.theta[k], within=self._is_clear)
+            tops.theta[k], tops.heights[k] = theta, self._heights(theta[:, None], rows[k])[:, 0]
+        return tops
+
+    def _at(self, rows: Array) -> Objective:
+        return lambda theta, k: self.jet(theta, rows[k])
+
+    def _is_clear(self, theta: Array) -> Array:
+        """A climb that presses against a bound would otherwise creep along it."""
+        limits = self.numeric.limits
+        return ~np.any(np.abs(theta[..., None] - limits) < 1e-6 * np.abs(limits), axis=(1, 2))
 
     def _guesses(self, rows: Array) -> Array:
         pool = guesses.data_pool(self.x[rows])
@@ -192,7 +196,7 @@ class _Search:
             return self._climbed(self._completed(theta, rows, noise), rows)
         pursuit = Pursuit(numeric.scans, y, whiten, self.thorough)
         fits = pursuit.run(signal.point(self.hint), self.is_guided)
-        if responses.is_exact:
+        if responses.is_exact and not pursuit.is_rough:
             fits = fits.at(fits.heights >= 1.01 * fits.best(1).heights[fits.rows])
         fits = fits if self.thorough else fits.best(2)
         y, theta = y[fits.rows], np.empty(fits.points.shape)
@@ -270,16 +274,10 @@ class _Search:
             if not self.thorough or (is_stable and self._hits(tops, Tops.joined(fresh)).min() >= 3):
                 break
         if self.thorough and not self.is_guided and not is_settled.any():
-            maxima = tops.at(tops.converged)
-            counts = (
-                np.bincount(
-                    maxima.rows[leaders(maxima.rows, maxima.heights, 9, 1e-8)], None, len(self.x)
-                )
-                if len(maxima.rows)
-                else 0
-            )
+            heights = np.where(np.isfinite(tops.heights), tops.heights, -np.inf)
+            counts = np.bincount(tops.rows[leaders(tops.rows, heights, 3, 1e-6)])
             is_lone = (self._hits(tops, Tops.joined(fresh)) < 2) & self.best(tops).converged
-            if np.any(is_lone & (counts > 2)):
+            if axes and np.any(is_lone & (counts > 2)):
                 raise Unsearchable(
                     "climbs from different starts do not agree on the highest maximum"
                 )
@@ -288,4 +286,8 @@ class _Search:
     def _hits(self, tops: Tops, fresh: Tops) -> Array:
         """How many of the `fresh` climbs reached the best of each row."""
         top = self.best(tops).heights[fresh.rows]
-        return np.bincount(fresh.rows, fresh.heights > top - 1e-8 * (1 + np.abs(top)))
+        return np.bincount(fresh.rows, fresh.heights > top - 1e-6 * (1 + np.abs(top)))
+
+
+def _pieces(places: Array, size: int) -> list[Array]:
+    return [places[first : first + size] for first in range(0, len(places), size)]

@@ -122,21 +122,26 @@ class Signal:
         return np.broadcast_to(found, (len(points), *found.shape[-2:]))
 
     @cached_property
+    def _shapes(self) -> Columns:
+        return Columns(self.numeric, self.shapes)
+
+    @cached_property
     def _with_slopes(self) -> Columns:
         pairs = np.argwhere(self.holds)
         slopes = [slope(self.shapes[column], self.params[k]) for column, k in pairs]
         return Columns(self.numeric, self.shapes + slopes)
 
     def solve(
-        self, y: Array, points: Array, placed: Array, whiten: Whitening
+        self, y: Array, points: Array, placed: Array, whiten: Whitening, with_slopes: bool = False
     ) -> tuple[Array, Array, Array, Array]:
         """Fit the shapes whose parameters are all `placed` (b, d) to each row of white data y.
 
-        Returns the coefficients, the residuals, the fitted shapes at unit length, and the
-        derivatives of the fit by the `places`.
+        Returns the coefficients, the residuals, the fitted shapes at unit length, and if asked
+        for, the derivatives of the fit by the `places`.
         """
-        count, (columns, places) = len(self.shapes), np.nonzero(self.holds)
-        whole = stacked(self._with_slopes(points), self.length, self.is_complex)
+        count, (columns, places) = len(self.shapes), np.nonzero(self.holds & with_slopes)
+        found = self._with_slopes(points) if with_slopes else self._shapes(points)
+        whole = stacked(found, self.length, self.is_complex)
         whole = whiten(np.broadcast_to(whole, (len(points), *whole.shape[-2:])))
         is_on = ~placed @ self.holds.T == 0
         if not is_on.all():
@@ -158,7 +163,7 @@ class Signal:
 
     def profile(self, y: Array, points: Array, placed: Array, whiten: Whitening) -> Any:
         """−RSS/2 at the best coefficients, with its gradient and Gauss–Newton Hessian."""
-        _, residual, basis, tangents = self.solve(y, points, placed, whiten)
+        _, residual, basis, tangents = self.solve(y, points, placed, whiten, with_slopes=True)
         tangents = tangents - regress(basis, tangents).mT @ basis
         is_inside = np.all(
             ~placed | (points >= self.limits[:, 0]) & (points <= self.limits[:, 1]), 1
