@@ -62,7 +62,13 @@ def maximise(
             reach = np.abs(theta[rows] - origin[rows]) + np.abs(theta[rows]) * (1e-14 / tolerance)
             size = np.max(np.abs(step) / (reach + scale[rows]), axis=1)
             stalled = (size < ROUNDING_TOLERANCE) & (size > last_size[rows] / 2)
-            done = (size < tolerance) | stalled
+            # Where the steps shrink quadratically, the one after this would be far too short.
+            is_last = (
+                (size**2 < 1e-5 * tolerance)
+                & (size < 10 * last_size[rows] ** 2)
+                & (size < last_size[rows] / 100)
+            )
+            done = (size < tolerance) | stalled | (is_last & np.isfinite(last_size[rows]) & concave)
             last_size[rows] = size
             theta[rows[done]] += step[done]
             converged[rows[done]] = concave[done]

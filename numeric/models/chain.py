@@ -11,15 +11,17 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from postselect.numeric.arrays import Array, is_exact, stack_parts, to_mpmath
+from postselect.numeric.arrays import Array, is_exact, join_parts, stack_parts, to_mpmath
 from postselect.numeric.models.arithmetic import real
 from postselect.numeric.models.columns import ALL, Columns, Subset, stacked, taken
 from postselect.numeric.models.compiled import Compiled
 from postselect.numeric.newton import Jet
 from postselect.symbolic.matrices.calculus import jacobian
+from postselect.symbolic.models.draws import VALUE
+from postselect.symbolic.models.parameters import degree
 from postselect.symbolic.models.predictors import Chained, slope
 
-BLOCK = 2**13
+BLOCK = 2**14
 """Observations that are taken at a time, so that the temporaries stay in the cache."""
 
 
@@ -46,6 +48,9 @@ def _derivatives(predictor: Any, params: tuple[Any, ...]) -> tuple[dict[Any, Any
 def _outer(form: Chained) -> tuple[sp.Expr, list[sp.Expr]]:
     """The part of ℓ that is free of η; and the rest, with its first and second derivatives."""
     constant, term = form.term.as_independent(*form.symbols, as_Add=True)
+    if degree(term, [VALUE]) == 1:
+        collected = VALUE * slope(term, VALUE) + term.xreplace({VALUE: sp.S.Zero})
+        term = collected if collected.count(sp.log) < term.count(sp.log) else term
     first = [slope(term, symbol) for symbol in form.symbols]
     pairs = combinations_with_replacement(range(len(first)), 2)
     return constant, [term, *first, *(slope(first[k], form.symbols[j]) for k, j in pairs)]
@@ -54,7 +59,9 @@ def _outer(form: Chained) -> tuple[sp.Expr, list[sp.Expr]]:
 @lru_cache(maxsize=256)
 def _offset(predictor: Any, params: tuple[Any, ...]) -> Any:
     """What is left to evaluate of an affine predictor at θ = 0."""
-    return predictor if predictor.is_Matrix else predictor.xreplace(dict.fromkeys(params, sp.S.Zero))
+    return (
+        predictor if predictor.is_Matrix else predictor.xreplace(dict.fromkeys(params, sp.S.Zero))
+    )
 
 
 class Predictor:
@@ -85,10 +92,20 @@ class Predictor:
     def value(self, theta: Array, draws: Subset) -> Array:
         return self._stacked(self._value(theta, draws))[..., 0, :]
 
-    def jet(self, theta: Array, draws: Subset) -> tuple[Array, Array, Array | None]:
-        """η (..., n), its slopes (..., places, n) and its second derivatives (..., pairs, n)."""
-        whole, count = self._stacked(self._jet(theta, draws)), len(self.places) + 1
-        return whole[..., 0, :], whole[..., 1:count, :], whole[..., count:, :]
+    def jet(self, theta: Array, draws: Subset) -> tuple[Array, Array, list[Array]]:
+        """η (..., n), its slopes (..., places, n), and its second derivatives as they come."""
+        value, *rest = self._jet(theta, draws)
+        whole = self._stacked([value, *rest[: len(self.places)]])
+        return whole[..., 0, :], whole[..., 1:, :], rest[len(self.places) :]
+
+    def bent(self, bends: list[Array], weights: Array) -> Array:
+        """Σ weights·bend over the observations, for each second derivative."""
+        if is_exact(weights) or any(bend.shape[-1] == 1 for bend in bends):
+            return _weighed(self._stacked(bends), weights)
+        if self.numeric.model.complex:
+            weights = join_parts(weights) if self.is_complex else np.add(*np.split(weights, 2, -1))
+        sums = [np.vecdot(weights, bend).real for bend in bends]
+        return np.stack(np.broadcast_arrays(*sums), axis=-1)
 
 
 class Design(Predictor):
@@ -101,7 +118,9 @@ class Design(Predictor):
     def _matrices(self, zero: Array) -> tuple[Array, Array]:
         """η at θ = 0, and the design (places, n)."""
         numeric, exprs = self.numeric, list(self.slopes.values())
-        offset, *columns = Columns(numeric, [_offset(self.expr, numeric.model.blocks), *exprs])(zero)
+        offset, *columns = Columns(numeric, [_offset(self.expr, numeric.model.blocks), *exprs])(
+            zero
+        )
         rows = [
             row
             for block, column in zip(self.slopes, columns, strict=True)
@@ -112,12 +131,12 @@ class Design(Predictor):
     def value(self, theta: Array, draws: Subset) -> Array:
         return self.jet(theta, draws)[0]
 
-    def jet(self, theta: Array, draws: Subset) -> tuple[Array, Array, None]:
+    def jet(self, theta: Array, draws: Subset) -> tuple[Array, Array, list[Array]]:
         is_rounded = not is_exact(theta)
         both = self._rounded if is_rounded else self._matrices(to_mpmath(np.zeros(theta.shape[-1])))
         offset, design = (taken(part, draws) for part in both)
         value = theta[..., self.places] @ design
-        return value if offset.size == 1 and offset == 0 else value + offset, design, None
+        return value if offset.size == 1 and offset == 0 else value + offset, design, []
 
     def least_squares(
         self, y: Array, root: Array | None, subsets: int
@@ -216,9 +235,9 @@ class Chain:
                 self.predictors, outer, slopes, bends, strict=False
             ):
                 score[..., predictor.places] += _weighed(D, first)
-                if bend is not None:
+                if bend:
                     i, j = predictor.pairs
-                    sums = _weighed(bend, first)
+                    sums = predictor.bent(bend, first)
                     hessian[..., i, j] += sums
                     hessian[..., j, i] += sums * (i != j)
             for (k, j), second in zip(pairs, outer[count:], strict=True):
@@ -269,7 +288,7 @@ def _weighed(columns: Array, weights: Array) -> Array:
     """Σ columns·weights over the observations, (..., k)."""
     if columns.shape[-1] == 1:
         return columns[..., 0] * np.asarray(_total(weights))[..., None]
-    return weights @ columns.T if columns.ndim == 2 else (columns @ weights[..., None])[..., 0]
+    return weights @ columns.T if columns.ndim == 2 else np.vecdot(columns, weights[..., None, :])
 
 
 def _between(left: Array, weights: Array, right: Array) -> Array:
@@ -278,4 +297,8 @@ def _between(left: Array, weights: Array, right: Array) -> Array:
         return _weighed(left, weights)[..., None] * right.mT
     if left.shape[-1] == 1:
         return _between(right, weights, left).mT
-    return (left * weights[..., None, :]) @ right.mT
+    left = left * weights[..., None, :]
+    if left.ndim > 2 and len(left) > 16 and left.shape[-2] * right.shape[-2] <= 16:
+        # Many tiny matrix products cost more in calls than in arithmetic.
+        return np.vecdot(left[..., None, :], right[..., None, :, :])
+    return left @ right.mT

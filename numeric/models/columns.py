@@ -5,7 +5,6 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
-import sympy as sp
 
 from postselect.numeric.arrays import Array, is_exact, stack_parts
 from postselect.numeric.models.compiled import Compiled
@@ -24,7 +23,7 @@ class Columns:
     """
 
     def __init__(self, numeric: Compiled, exprs: Sequence[Any]) -> None:
-        self.exprs = [sp.S(expr) for expr in exprs]
+        self.exprs = list(exprs)
         self._groups = [
             (moves, is_matrix, group, (numeric.function if is_matrix else numeric.per_draw)(group))
             for (moves, is_matrix, _), group in _kinds(tuple(self.exprs), numeric.model.blocks)

@@ -231,7 +231,8 @@ class Equivalents:
         model, size = self.numeric.model, self.numeric.size
         x = np.zeros((1, 1))
         if model.mean is None:
-            ends = self.numeric.function([model.support.low, model.support.high])(anchor)
+            low, high = self.numeric.per_draw([model.support.low, model.support.high])(anchor)
+            ends = low.max(), max(low.max(), high.min())
             values = np.concatenate([[0.3, 1, 2.6], anchor + 0.1, np.abs(anchor) * 1.3])
             values = np.round(values) if model.support.discrete else values
             x = np.unique(np.clip(values, *ends))[:, None]

@@ -1,7 +1,7 @@
 """A model's log-density and its derivatives, and what a search needs to know of their shape."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Self
 
 import numpy as np
@@ -19,12 +19,16 @@ from postselect.numeric.models.signals import Signal
 from postselect.numeric.newton import Jet, Objective
 from postselect.symbolic.errors import DerivationError
 from postselect.symbolic.models.families import is_unimodal
+from postselect.symbolic.models.model import Model
 from postselect.symbolic.models.parameters import degree, named_symbols
 from postselect.symbolic.models.predictors import chained
 from postselect.symbolic.models.rewriting import in_scalars
 
 Value = Callable[[Array, Array], Array]
 """From parameters (b, d), and the rows that they belong to, to the objective alone."""
+
+
+_require_regular = lru_cache(maxsize=256)(Model.require_regular)
 
 
 class Likelihood(Compiled):
@@ -112,7 +116,7 @@ class Likelihood(Compiled):
                 "the score jumps as the parameters pass a data point, so there is no Hessian for "
                 "Newton's method or a sandwich; ps.crb and ps.mcrb do cover such a model"
             )
-        self.model.require_regular()
+        _require_regular(self.model)
         return None if self.model.is_linear_gaussian else self.chain
 
     @cached_property

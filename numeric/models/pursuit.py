@@ -47,6 +47,8 @@ class Fits(NamedTuple):
 
 def leaders(groups: Array, heights: Array, count: int, same: float) -> Array:
     """The places of each group's `count` highest distinct heights, by group and then descending."""
+    if np.all(groups[1:] > groups[:-1]):
+        return np.arange(len(groups))
     order = np.lexsort((-heights, groups))
     groups, heights = groups[order], heights[order]
     is_first = np.append(True, groups[1:] != groups[:-1])
@@ -128,7 +130,7 @@ class Pursuit:
             if is_given.any():
                 given = empty._replace(points=np.where(is_given, hints, 1), placed=is_given)
                 found.append(self._grown(self._climbed(given, 30)))
-                if self._is_exact(found[0]).all():
+                if not self.is_rough and self._is_exact(found[0]).all():
                     return found[0]
             fits = self._improved(Fits.joined([*found, self._grown(empty)]))
             if not self.is_whole or (self.thorough and len(signal.places) > 1):
@@ -146,11 +148,6 @@ class Pursuit:
         signal, places = self.signal, self.signal.places
 
         def part(own: Fits) -> Fits:
-            if not steps:
-                residuals = signal.solve(self.y[own.rows], own.points, own.placed, self.whiten)[1]
-                heights = -np.einsum("bn,bn->b", residuals, residuals) / 2
-                return own._replace(heights=np.where(np.isnan(heights), -np.inf, heights))
-
             def objective(values: Array, k: Array) -> Jet:
                 points = own.points[k]
                 points[:, places] = values
@@ -174,7 +171,8 @@ class Pursuit:
             fits = fits.at(~is_whole)
             patterns, groups = _distinct(fits.placed)
             added = [new for k in range(len(patterns)) for new in self._added(fits.at(groups == k))]
-            fits = self._climbed(Fits.joined(added), 0 if self.is_rough else 25)
+            fits = Fits.joined(added)
+            fits = fits if self.is_rough else self._climbed(fits, 25)
             patterns, groups = _distinct(fits.placed)
             fits = fits.best(self.beam, fits.rows * len(patterns) + groups)
             fits = fits.best(3 * self.beam, fits.rows * (len(places) + 1) + fits.placed.sum(axis=1))
@@ -184,6 +182,7 @@ class Pursuit:
         """Fits with the same parameters placed, each with one more component in its best places."""
         placed, signal = fits.placed[0], self.signal
         residuals, basis = self._residuals(fits)
+        squares = np.vecdot(residuals, residuals)
         missing = {c: tuple(k for k in c.places if not placed[k]) for c in signal.components}
         missing = {component: places for component, places in missing.items() if places}
         kinds = {
@@ -204,7 +203,8 @@ class Pursuit:
                 least = 0 if self.thorough else 0.7 if is_last else 0.2
                 is_kept = falls > np.where(falls[:, :1] > 0, least * falls[:, :1], -np.inf)
                 is_kept[:, 0] = True
-                new = fits.at(some[np.nonzero(is_kept)[0]])
+                chosen = some[np.nonzero(is_kept)[0]]
+                new = fits.at(chosen)._replace(heights=(falls[is_kept] - squares[chosen]) / 2)
                 new.points[:, places], new.placed[:, places] = points[is_kept][:, own], True
                 yield new
 

@@ -89,9 +89,20 @@ class Products:
             falls = [
                 self._falls(a, residuals[first : first + step], own) for a in self._chunks(whiten)
             ]
-            found.append(highest(local_maxima(np.concatenate(falls, axis=1), self.joins), count))
-        places, falls = map(np.concatenate, zip(*found, strict=True))
-        return self.points[places], falls
+            whole = np.concatenate(falls, axis=1)
+            places, heights = highest(local_maxima(whole, self.joins), count)
+            found.append((self._vertices(whole, places), heights))
+        points, heights = map(np.concatenate, zip(*found, strict=True))
+        return points, heights
+
+    def _vertices(self, falls: Array, places: Array) -> Array:
+        """The tops of the parabolas through each of `places` and its neighbours on its line."""
+        is_inner = (np.append(False, self.joins) & np.append(self.joins, False))[places]
+        left, right = places - is_inner, places + is_inner
+        a, b, c = (np.take_along_axis(falls, k, 1) for k in (left, places, right))
+        shift = np.clip(np.nan_to_num((a - c) / (2 * (a - 2 * b + c))), -0.5, 0.5)[..., None]
+        here, there = self.points[places], self.points[np.where(shift[..., 0] > 0, right, left)]
+        return here + np.abs(shift) * (there - here)
 
     def _falls(self, atoms: Array, residuals: Array, basis: Array) -> Array:
         if not self.is_free:

@@ -14,7 +14,7 @@ from postselect.numeric.models.pursuit import Pursuit, leaders
 from postselect.numeric.models.responses import Response
 from postselect.numeric.models.scans import highest, local_maxima
 from postselect.numeric.models.templates import CHUNK
-from postselect.numeric.newton import Objective, approach, maximise
+from postselect.numeric.newton import Jet, Objective, approach, maximise
 
 FEW = 16
 """Up to this many data vectors get the thorough search."""
@@ -55,7 +55,7 @@ def global_maximum(
     only a trusted start gives an answer. `spread` is the covariance about x, if x is only a mean.
     """
     hint = numeric.hint(start, len(x))
-    step, parts = max(1, CHUNK // (12 * x.shape[1])), []
+    step, parts = max(1, CHUNK // (6 * x.shape[1])), []
     with np.errstate(all="ignore"):
         for first in range(0, len(x), step):
             rows = np.arange(first, min(first + step, len(x)))
@@ -138,17 +138,26 @@ class _Search:
         """Climb roughly from all the starts, and then to the end from the best of each row."""
         step = max(1, 4 * CHUNK // (self.work * self.numeric.dimension))
         tops = Tops(rows, starts.copy(), np.full(len(rows), -np.inf), np.zeros(len(rows), bool))
+
+        def at(places: Array) -> Objective:
+            def objective(theta: Array, k: Array) -> Jet:
+                # A climb that converges is last evaluated at its top.
+                jet = self.jet(theta, rows[places[k]])
+                tops.heights[places[k]] = jet[0]
+                return jet
+
+            return objective
+
         has_rivals = np.bincount(rows)[rows] > 1
         for k in _pieces(np.flatnonzero(has_rivals), step):
-            tops.theta[k], tops.heights[k] = approach(self._at(rows[k]), starts[k], 60, 0, 1e-8)
+            tops.theta[k], tops.heights[k] = approach(at(k), starts[k], 60, 0, 1e-8)
         chosen = leaders(rows, tops.heights, 3 if self.thorough else 1, 1e-9)
+        within = self._is_clear if np.isfinite(self.numeric.limits).any() else None
         for k in _pieces(chosen, step):
-            theta, tops.converged[k] = maximise(self._at(rows[k]), tops.theta[k], within=self._is_clear)
-            tops.theta[k], tops.heights[k] = theta, self._heights(theta[:, None], rows[k])[:, 0]
+            tops.theta[k], tops.converged[k] = maximise(at(k), tops.theta[k], within=within)
+        for k in _pieces(chosen[~tops.converged[chosen]], step):
+            tops.heights[k] = self._heights(tops.theta[k, None], rows[k])[:, 0]
         return tops
-
-    def _at(self, rows: Array) -> Objective:
-        return lambda theta, k: self.jet(theta, rows[k])
 
     def _is_clear(self, theta: Array) -> Array:
         """A climb that presses against a bound would otherwise creep along it."""
@@ -200,14 +209,14 @@ class _Search:
             fits = fits.at(fits.heights >= 1.01 * fits.best(1).heights[fits.rows])
         fits = fits if self.thorough else fits.best(2)
         y, theta = y[fits.rows], np.empty(fits.points.shape)
-        noise, rest = np.sqrt(-2 * fits.heights / y.shape[1]), np.arange(len(y))
+        rest = np.arange(len(y))
         # A fit that gives a negative rate is flattened until it does not.
         for share in (0, 0.3, 0.6, 0.9):
-            flatter = y[rest] + share * (y[rest].mean(axis=1, keepdims=True) - y[rest])
+            flatter = y[rest] + share * (y[rest].mean(axis=1)[:, None] - y[rest]) if share else y
             own = fits.at(rest)
-            coefficients = signal.solve(whiten(flatter), own.points, own.placed, whiten)[0]
-            found = signal.parameters(own.points, coefficients)
-            theta[rest] = self._completed(found, own.rows, noise[rest])
+            fitted, residuals, *_ = signal.solve(whiten(flatter), own.points, own.placed, whiten)
+            noise = np.sqrt(np.vecdot(residuals, residuals) / y.shape[1])
+            theta[rest] = self._completed(signal.parameters(own.points, fitted), own.rows, noise)
             if responses.is_exact:
                 break
             if not len(rest := rest[np.isinf(self._heights(theta[rest, None], own.rows)[:, 0])]):
