@@ -10,10 +10,10 @@ import sympy as sp
 from postselect.numeric.arrays import Array
 from postselect.numeric.models.arithmetic import floats, real
 from postselect.numeric.models.axes import Axis
+from postselect.numeric.models.banks import Bank
 from postselect.numeric.models.chain import Chain
 from postselect.numeric.models.compiled import Compiled
 from postselect.numeric.models.equivalents import Equivalents
-from postselect.numeric.models.pursuit import Scans
 from postselect.numeric.models.responses import Responses, responses
 from postselect.numeric.models.signals import Signal
 from postselect.numeric.newton import Jet, Objective
@@ -180,9 +180,9 @@ class Likelihood(Compiled):
         return responses(numeric, self.chain)
 
     @cached_property
-    def scans(self) -> Scans:
+    def bank(self) -> Bank:
         assert self.responses is not None and isinstance(self.responses.signal, Signal)
-        return Scans(self.responses.signal)
+        return Bank(self.responses.signal)
 
     @cached_property
     def _equivalents(self) -> tuple[Array, Equivalents | None]:

@@ -7,15 +7,14 @@ After that each is taken out and scanned again, until no such move gives a bette
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import combinations
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-import sympy as sp
 
 from postselect.numeric.arrays import Array
 from postselect.numeric.models.axes import Unsearchable
-from postselect.numeric.models.scans import Scan, scan
-from postselect.numeric.models.signals import Component, Signal, Whitening, orthonormal
+from postselect.numeric.models.banks import Bank, distinct_rows
+from postselect.numeric.models.signals import Whitening, orthonormal
 from postselect.numeric.models.templates import CHUNK, Templates, angles
 from postselect.numeric.newton import Jet, approach
 
@@ -23,6 +22,9 @@ SAME = 1e-5
 """Fits whose RSS agree this closely are taken for one."""
 ALIKE = 0.9
 """The angle within which two points of a scan lead to the same fit."""
+BEGINNING = 96
+DECISIVE = 20
+"""A lead in log-likelihood that more of the same data will not overturn."""
 
 
 class Fits(NamedTuple):
@@ -58,60 +60,11 @@ def leaders(groups: Array, heights: Array, count: int, same: float) -> Array:
     return order[is_new & (ranks - np.maximum.accumulate(ranks * is_first) < count)]
 
 
-class Scans:
-    """The scans of a signal's components. Components that differ only in names share theirs."""
-
-    def __init__(self, signal: Signal) -> None:
-        self.signal = signal
-        self._kinds: dict[tuple[Component, tuple[int, ...]], Any] = {}
-        self._firsts: dict[Any, tuple[Component, tuple[int, ...]]] = {}
-        self._templates: dict[Component, Templates] = {}
-        self._scans: dict[Any, Scan] = {}
-
-    def first_alike(self, component: Component, places: tuple[int, ...]) -> tuple[Templates, Any]:
-        """The grids, and the matching places, of the first component that is this one renamed."""
-        signal, columns = self.signal, list(component.columns)
-        if (component, places) not in self._kinds:
-            names = {signal.params[k]: sp.Symbol(f"{j} ", real=True) for j, k in enumerate(places)}
-            self._kinds[component, places] = (
-                tuple(shape.xreplace(names) for shape in signal.shapes_of(columns)),
-                signal.limits[list(places)].tobytes() + signal.signs[columns].tobytes(),
-                signal.is_free[columns].tobytes(),
-            )
-        first, own = self._firsts.setdefault(self._kinds[component, places], (component, places))
-        if first not in self._templates:
-            self._templates[first] = Templates(signal, first)
-        return self._templates[first], own
-
-    def at(self, templates: Templates, places: Any, points: Array) -> Iterator[tuple[Array, Scan]]:
-        """Groups of `points` that agree in the parameters which stay fixed, each with its scan."""
-        fixed = [place for place in templates.axes if place not in places]
-        values = points[:, fixed]
-        is_shared = not fixed or len(points) > 16
-        for k, place in enumerate(fixed if is_shared else ()):
-            path = templates.paths[place]
-            values[:, k] = path[np.searchsorted((path[1:] + path[:-1]) / 2, values[:, k])]
-        distinct, groups = (values[:1], np.zeros(len(values))) if not fixed else _distinct(values)
-        for k, value in enumerate(distinct):
-            key, point = (templates, places, value.tobytes()), templates.centre.copy()
-            point[fixed] = value
-            found = self._scans.get(key) or scan(templates, point, list(places))
-            if is_shared and len(self._scans) < 256:
-                self._scans[key] = found
-            yield np.flatnonzero(groups == k), found
-
-
-def _distinct(rows: Array) -> tuple[Array, Array]:
-    if np.all(rows == rows[:1]):
-        return rows[:1], np.zeros(len(rows), int)
-    return np.unique(rows, axis=0, return_inverse=True)
-
-
 class Pursuit:
     """One search, for each row of y. A `thorough` one keeps more fits, and adds random starts."""
 
-    def __init__(self, scans: Scans, y: Array, whiten: Whitening, thorough: bool) -> None:
-        self.scans, self.signal, self.whiten = scans, scans.signal, whiten
+    def __init__(self, bank: Bank, y: Array, whiten: Whitening, thorough: bool) -> None:
+        self.bank, self.signal, self.whiten = bank, bank.signal, whiten
         self.y, self.thorough, self.is_whole = whiten(y), thorough, True
         self.work = y.shape[1] * (len(self.signal.shapes) + self.signal.holds.sum())
         self.beam = 4 if thorough and self.work < 10**5 else 2
@@ -121,8 +74,7 @@ class Pursuit:
 
     def run(self, hints: Array, trust_hints: bool) -> Fits:
         """The best few fits of each row. `hints` (b, d) are points, with NaN where unknown."""
-        signal, rows = self.signal, np.arange(len(self.y))
-        empty = Fits(rows, np.ones(hints.shape), np.zeros(hints.shape, bool), -np.inf + rows)
+        signal, empty = self.signal, self._empty()
         if not signal.components:
             return self._climbed(empty, 0)
         is_given, found = np.isfinite(hints) & signal.holds.any(axis=0), []
@@ -132,7 +84,12 @@ class Pursuit:
                 found.append(self._grown(self._climbed(given, 30)))
                 if not self.is_rough and self._is_exact(found[0]).all():
                     return found[0]
-            fits = self._improved(Fits.joined([*found, self._grown(empty)]))
+            try:
+                fits = self._improved(Fits.joined([*found, self._grown(empty)]))
+            except Unsearchable:
+                if (continued := self._continued()) is None:
+                    raise
+                return Fits.joined([*found, continued]).best(2 * self.beam)
             if not self.is_whole or (self.thorough and len(signal.places) > 1):
                 fits = self._shaken(fits, trust_hints)
         except Unsearchable:
@@ -140,6 +97,40 @@ class Pursuit:
                 raise
             return found[0]
         return fits.best(2 * self.beam)
+
+    def _continued(self) -> Fits | None:
+        """For a record too long to scan: the fit to its beginning, followed to its end.
+
+        That is trusted only if it stands far above its rivals there, and suits the rest as well.
+        """
+        signal, length = self.signal, BEGINNING
+        if signal.expr.is_Matrix or self.whiten.root is not None or signal.length < 2 * length:
+            return None
+        times = np.arange(self.y.shape[1]) % signal.length
+        while 2 * length <= signal.length:
+            y = self.y[:, times < length]
+            first = Pursuit(self.bank.beginning(length), y, self.whiten, self.thorough)
+            first.is_rough = False
+            fits = first._improved(first._grown(first._empty()))
+            best, rivals = fits.best(1), fits.best(2)
+            lead = 2 * best.heights - np.bincount(rivals.rows, rivals.heights)
+            lead = np.where(np.bincount(rivals.rows) > 1, lead, best.heights + np.vecdot(y, y) / 2)
+            if np.all(lead > DECISIVE * -2 * best.heights / y.shape[1]):
+                break
+            length *= 2
+        else:
+            return None
+        share = 1 + 2 * best.heights / np.vecdot(y, y)
+        while length < signal.length:
+            length += length // 2
+            part = Pursuit(self.bank, self.y, Whitening(1.0 * (times < length)), False)
+            best = part._climbed(best, 20)
+        is_borne_out = 1 + 2 * best.heights / np.vecdot(self.y, self.y) > 0.7 * share
+        return best if is_borne_out.all() else None
+
+    def _empty(self) -> Fits:
+        rows, shape = np.arange(len(self.y)), (len(self.y), len(self.signal.params))
+        return Fits(rows, np.ones(shape), np.zeros(shape, bool), np.full(len(rows), -np.inf))
 
     def _is_exact(self, fits: Fits) -> Array:
         return -fits.best(1).heights <= self.rounding
@@ -169,11 +160,11 @@ class Pursuit:
         while not (is_whole := fits.placed[:, places].all(axis=1)).all():
             done.append(fits.at(is_whole))
             fits = fits.at(~is_whole)
-            patterns, groups = _distinct(fits.placed)
+            patterns, groups = distinct_rows(fits.placed)
             added = [new for k in range(len(patterns)) for new in self._added(fits.at(groups == k))]
             fits = Fits.joined(added)
             fits = fits if self.is_rough else self._climbed(fits, 25)
-            patterns, groups = _distinct(fits.placed)
+            patterns, groups = distinct_rows(fits.placed)
             fits = fits.best(self.beam, fits.rows * len(patterns) + groups)
             fits = fits.best(3 * self.beam, fits.rows * (len(places) + 1) + fits.placed.sum(axis=1))
         return Fits.joined([*done, fits])
@@ -186,12 +177,12 @@ class Pursuit:
         missing = {c: tuple(k for k in c.places if not placed[k]) for c in signal.components}
         missing = {component: places for component, places in missing.items() if places}
         kinds = {
-            self.scans.first_alike(component, places): list(places)
+            self.bank.first_alike(component, places): list(places)
             for component, places in reversed(missing.items())
             if not any(set(others) < set(places) for others in missing.values())
         }
         for (templates, own), places in kinds.items():
-            for some, found in self.scans.at(templates, own, fits.points):
+            for some, found in self.bank.at(templates, own, fits.points):
                 self.is_whole &= found.is_whole
                 picks = self.beam * (2 if self.thorough and len(signal.components) == 1 else 1)
                 count = picks * (1 if len(own) == 1 else 24 if self.thorough else 12)
@@ -273,7 +264,7 @@ class Pursuit:
     def _shake(self, points: Array, rng: np.random.Generator) -> Array:
         """Move each component a little, beside another, or anywhere; say which forgot the fit."""
         old, count = points.copy(), len(points)
-        alike = {c: self.scans.first_alike(c, c.places) for c in self.signal.components}
+        alike = {c: self.bank.first_alike(c, c.places) for c in self.signal.components}
         is_fresh = np.arange(count) % (4 if self.is_whole else 2) == 0
         for component, (templates, own) in alike.items():
             peers = np.array([c.places for c, kind in alike.items() if kind == (templates, own)])
@@ -293,7 +284,7 @@ class Pursuit:
 
 def _unalike(templates: Templates, points: Array, falls: Array, count: int) -> tuple[Array, Array]:
     """The best `count` points of each row whose shapes differ from those of better ones."""
-    distinct, which = _distinct(points.reshape(-1, points.shape[2]))
+    distinct, which = distinct_rows(points.reshape(-1, points.shape[2]))
     sketches = templates.sketch(distinct).astype(np.float32)[which.reshape(falls.shape)]
     rows, falls, found = np.arange(len(points)), falls.copy(), []
     for _ in range(count):

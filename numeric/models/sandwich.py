@@ -106,7 +106,7 @@ def _is_identified(numeric: NumericModel, x: Array) -> bool:
     if numeric.responses is not None and isinstance(signal := numeric.responses.signal, Signal):
         rng, point = np.random.default_rng(0), signal.point(theta)
         for component in signal.components:
-            templates, own = numeric.scans.first_alike(component, component.places)
+            templates, own = numeric.bank.first_alike(component, component.places)
             with suppress(ConvergenceError):
                 shares = rng.uniform(0.3, 0.7, len(own))
                 paths = [templates.paths[place] for place in own]
@@ -134,7 +134,8 @@ def _read(model: Model, data: Any, values: dict[Any, Any]) -> tuple[NumericModel
     with np.errstate(all="ignore"):
         allowed = numeric.supports(x, anywhere)
     if support.points:
-        allowed &= np.isin(x, floats(numeric.function(list(support.points))(anywhere)))
+        points = numeric.per_draw(support.points)(anywhere)
+        allowed &= np.any([x == point for point in points], axis=0)
     elif support.discrete:
         allowed &= (x - np.nan_to_num(numeric.ends(anywhere)[0], neginf=0)) % 1 == 0
     if not allowed.all():

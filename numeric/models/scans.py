@@ -19,7 +19,7 @@ from postselect.symbolic.models.separable import envelope
 SMALL = 2 * 10**6
 """Entries of shapes up to which a grid is multiplied out even where an FFT would serve."""
 MOST_STORED = 3 * 10**7
-MOST_TRANSFORMED = 2 * 10**8
+MOST_TRANSFORMED = 10**8
 
 
 class Scan(Protocol):
@@ -44,8 +44,7 @@ def scan(templates: Templates, point: Array, places: list[int]) -> Scan:
         values = templates.frequencies(templates.centre, last, ())
         if len(lines) * len(values) * cost > SMALL:
             return Modulations(templates, lines, last, values, is_whole)
-    is_long = cost * templates.signal.length > SMALL / 8
-    if axis.is_location and is_long and Shifts.serves(templates, last):
+    if templates.slides(point, last):
         lines, _, is_whole = templates.spread(point[None], outer)
         return Shifts(templates, lines, last, is_whole)
     return Products(templates, *templates.spread(point[None], [*outer, last]))
@@ -229,24 +228,6 @@ class Shifts:
         signal, columns = templates.signal, list(templates.columns)
         self.sign = signal.signs[columns[0]] if len(columns) == 1 else 0
         self.sign = self.sign if signal.is_free[columns].any() else 1
-
-    @staticmethod
-    def serves(templates: Templates, place: int) -> bool:
-        """Whether moving the location by whole samples moves the shapes' entries."""
-        signal, point = templates.signal, templates.centre
-        roots = templates.axes[place].roots(point)
-        if len(roots) != signal.length or len(roots) < 8:
-            return False
-        if not np.allclose(
-            roots, np.linspace(*roots[[0, -1]], len(roots)), 0, np.ptp(roots) * 1e-9
-        ):
-            return False
-        move = len(roots) // 7
-        atoms = signal.atoms(
-            templates.columns, varied(point[None], place, roots[[3 * move, 4 * move]])
-        )
-        here, there = atoms.reshape(2, -1, signal.length)
-        return np.allclose(here[:, :-move], there[:, move:], 0, 1e-6 * np.abs(here).max())
 
     def _kernels(self, lines: slice) -> Array:
         """(lines, columns, 2n − 1): each shape at every distance from its location."""

@@ -203,7 +203,7 @@ class _Search:
             subsets = 8 if self.thorough and not responses.is_exact else 0
             rows, theta, noise = signal.least_squares(y, whiten.root, subsets)
             return self._climbed(self._completed(theta, rows, noise), rows)
-        pursuit = Pursuit(numeric.scans, y, whiten, self.thorough)
+        pursuit = Pursuit(numeric.bank, y, whiten, self.thorough)
         fits = pursuit.run(signal.point(self.hint), self.is_guided)
         if responses.is_exact and not pursuit.is_rough:
             fits = fits.at(fits.heights >= 1.01 * fits.best(1).heights[fits.rows])

@@ -52,6 +52,7 @@ class Signal:
 
     def __init__(self, numeric: Compiled, expr: Any, length: int, is_column: bool) -> None:
         self.numeric, self.length, self.is_complex = numeric, length, numeric.model.complex
+        self.expr, self.is_column = expr, is_column
         self.params = params = numeric.model.blocks
         self.terms, reciprocals = separable(expr, params, is_column)
         self.shapes = [shape for term in self.terms for shape in term.shapes]
@@ -69,6 +70,10 @@ class Signal:
             groups.setdefault(tuple(np.flatnonzero(held).tolist()), []).append(column)
         self.components = [Component(key, tuple(group)) for key, group in groups.items() if key]
         self._columns: dict[tuple[int, ...], Columns] = {}
+
+    def beginning(self, length: int) -> "Signal":
+        """The first entries of a signal that is one formula."""
+        return Signal(self.numeric.thinned(np.arange(length)), self.expr, length, True)
 
     def _sign(self, term: Term) -> int:
         """The sign that the limits allow a lone coefficient, or 0 for either."""

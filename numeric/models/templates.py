@@ -13,6 +13,9 @@ ANGLE = 0.45
 """Between the shapes at neighbouring points, so that the nearest keeps 95% of a match."""
 SKETCH = 96
 """Shapes are compared after a random projection to this many dimensions."""
+FOLD = 4096
+LONG = 250_000
+"""Entries of shapes, times samples, from which a delay is scanned by FFT."""
 CHUNK = 2**19
 MOST_WORK = 2 * 10**8
 """Entries of shapes that one grid may take to lay out."""
@@ -35,30 +38,57 @@ class Templates:
         return 2 if axis.role.rates else int(axis.is_location), 0
 
     @cached_property
-    def _projection(self) -> Array | None:
-        size = max(SKETCH, 4 * len(self.columns))
-        if self.width <= 2 * size:
-            return None
-        return np.random.default_rng(0).standard_normal((self.width, size), np.float32)
+    def _projection(self) -> tuple[Array, Array]:
+        """Signs with which a long shape is folded, and the matrix that then shortens it."""
+        rng, size = np.random.default_rng(0), max(SKETCH, 4 * len(self.columns))
+        signs = rng.choice(np.float32([-1, 1]), self.width)
+        return signs, rng.standard_normal((min(self.width, FOLD), size), np.float32)
 
     def sketch(self, points: Array) -> Array:
         """An orthonormal basis (b, columns, k) of the shapes at each point, in few dimensions."""
         step, parts = max(1, CHUNK // (self.width * len(self.columns))), []
         for first in range(0, len(points), step):
             atoms = self.signal.atoms(self.columns, points[first : first + step])
-            if self._projection is not None:
-                atoms = shrunk(atoms)
-                atoms = (atoms.reshape(-1, self.width) @ self._projection).reshape(
-                    *atoms.shape[:2], -1
-                )
+            if self.width > 2 * max(SKETCH, 4 * len(self.columns)):
+                (signs, matrix), rows = self._projection, shrunk(atoms).reshape(-1, self.width)
+                if self.width > FOLD:
+                    rows = np.pad(rows * signs, ((0, 0), (0, -self.width % FOLD)))
+                    rows = rows.reshape(len(rows), -1, FOLD).sum(axis=1)
+                atoms = (rows @ matrix).reshape(*atoms.shape[:2], -1)
             parts.append(orthonormal(atoms, 1e-4))
         return np.concatenate(parts)
+
+    def slides(self, point: Array, place: int) -> bool:
+        """Whether the record is long, and moving a location by samples only moves the shapes."""
+        signal, axis = self.signal, self.axes[place]
+        if not axis.is_location or self.width * len(self.columns) * signal.length < LONG:
+            return False
+        roots = axis.roots(point)
+        even = np.linspace(roots[0], roots[-1], signal.length)
+        if len(roots) != len(even) or not np.allclose(roots, even, 0, np.ptp(roots) * 1e-9):
+            return False
+        move = len(roots) // 7
+        atoms = signal.atoms(self.columns, varied(point[None], place, roots[[3 * move, 4 * move]]))
+        here, there = atoms.reshape(2, -1, signal.length)
+        return np.allclose(here[:, :-move], there[:, move:], 0, 1e-6 * np.abs(here).max())
+
+    def _slid(self, point: Array, place: int) -> Array:
+        """Even values of such a location, at the step that suits the middle of the record."""
+        axis = self.axes[place]
+        roots = axis.roots(point)
+        steps = np.ptp(roots) / len(roots) * 2.0 ** np.arange(-1, np.log2(len(roots)))
+        sketches = self.sketch(varied(point[None], place, np.median(roots) + np.append(0, steps)))
+        step = steps[np.append(angles(sketches[1:], sketches[:1])[1:] > ANGLE / 2, True).argmax()]
+        low, high = np.clip([roots.min(), roots.max()], axis.low, axis.high)
+        return evenly(low, high, step)
 
     @cached_property
     def _survey(self) -> tuple[Array, dict[int, Array]]:
         point, paths = np.ones(len(self.signal.params)), {}
         for place, axis in self.axes.items():
-            point[place] = np.clip(1, *np.nextafter([axis.low, axis.high], [axis.high, axis.low]))
+            point[place] = np.clip(
+                0.6931, *np.nextafter([axis.low, axis.high], [axis.high, axis.low])
+            )
         for place, axis in self.axes.items():
             if axis.is_frequency:
                 low, high = axis.window(axis.band or axis.period)
@@ -70,6 +100,9 @@ class Templates:
         others = [place for place in self.order if not self.axes[place].is_frequency]
         for place in others + others[:-1]:
             axis = self.axes[place]
+            if self.slides(point, place):
+                paths[place] = self._slid(point, place)
+                continue
             values = self.along(point[None], place, axis.seeds(point[None]), ANGLE / 2)[1]
             positive = values[values > 0]
             if axis.low <= -axis.high and self._is_same(point, place, positive, -positive):
