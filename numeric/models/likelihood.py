@@ -142,19 +142,28 @@ class Likelihood(Compiled):
 
     def objective(self, x: Array) -> tuple[Value, Objective]:
         """The log-likelihood of each row of x (b, N) but for a constant: alone, and as a jet."""
-        if not (chain := self._smooth_chain):
-            return lambda at, k: self.log_pdf(x[k], at), lambda at, k: self.jet(x[k], at)
-        floor = self._supported(np.zeros(len(x)), x, np.ones(self.dimension))
+        chain, d = self._smooth_chain, self.dimension
+        floor = self._supported(np.zeros(len(x)), x, np.ones(d)) if chain else np.zeros(len(x))
 
         def value(theta: Array, rows: Array) -> Array:
-            data = x if len(x) == 1 else x[rows]
+            data, theta = x if len(x) == 1 else x[rows], self._inside(theta)
+            if chain is None:
+                return self.log_pdf(data, theta)
             return self._admitted(chain.value(data, theta) + floor[rows], theta)
 
         def jet(theta: Array, rows: Array) -> Jet:
-            height, score, hessian = chain.jet(x if len(x) == 1 else x[rows], theta)
+            data, theta = x if len(x) == 1 else x[rows], self._inside(theta)
+            if chain is None:
+                return self.jet(data, theta)
+            height, score, hessian = chain.jet(data, theta)
             return self._admitted(height + floor[rows], theta), score, hessian
 
         return value, jet
+
+    def _inside(self, theta: Array) -> Array:
+        """NaN for what is past the limits, where special functions can be very slow."""
+        is_limited = np.isfinite(self.limits).any()
+        return np.where(self.admits(theta)[:, None], theta, np.nan) if is_limited else theta
 
     def hint(self, start: Array | None, count: int) -> Array:
         """(count, d): `start`, then the model's own, and NaN where neither says anything."""
