@@ -25,14 +25,18 @@ class Approach(NamedTuple):
     counts_terms: bool
     """Whether it ends a sum, so that only small values can be tried."""
 
-    def near(self, bits: int, count: int = 1) -> list[Any]:
-        """Values within 2^−bits of the target. They are uneven, so as to fit no period."""
-        far = [
+    def far(self, bits: int, count: int = 1) -> list[Fraction]:
+        """Numbers just above 2^bits. They are uneven, so as to fit no period."""
+        return [
             Fraction(2**bits + bits % 7 + k)
             if self.is_whole or self.counts_terms
             else 2**bits * Fraction(1013 + 97 * k, 1009)
             for k in range(count)
         ]
+
+    def near(self, bits: int, count: int = 1) -> list[Any]:
+        """Values within 2^−bits of the target."""
+        far = self.far(bits, count)
         if mp.isinf(inexact(self.target)):
             return [-self.side * x for x in far]
         if isinstance(self.target, Fraction):
@@ -63,18 +67,35 @@ def limit(f: Function, where: Where) -> Any:
     """The limit of a scalar or a matrix. What error is left shrinks as the precision grows."""
     if where().counts_terms:
         return _extrapolated(f)
-    (first,), (second,) = (_resolved(f, where, bits) for bits in (mp.prec // 2, mp.prec))
-    last, *others = _resolved(f, where, 2 * mp.prec, 3)
+    (first,), (second,) = (_resolved(f, where, bits) for bits in _depths()[:2])
+    last, *others = _resolved(f, where, _depths()[2], 3)
     step, spread = largest(last - second), max(largest(last - other) for other in others)
     rounding = largest(last) * mp.eps * 2**10 + mp.eps**2
     if max(step, spread) <= max(rounding, mp.ldexp(largest(second - first), -mp.prec // 8)):
         return last if last.ndim else last.item()
+    if spread < step / 100 and (level := _in_logarithms(where(), first, second, last)) is not None:
+        return level if np.ndim(level) else np.asarray(level).item()
     sizes = [largest(first), largest(second), min(map(largest, [last, *others]))]
     if sizes[2] > 1.9 * sizes[1] > 3.6 * sizes[0]:
         signs = set() if last.ndim else {mp.sign(mp.chop(x.item())) for x in (last, *others)}
         sign = signs.pop() if signs in ({1}, {-1}) else None
         raise Diverges("a limit is infinite", sign and sign * mp.inf)
     raise Unsettled("a limit is approached too slowly, or does not exist")
+
+
+def _in_logarithms(approach: Approach, *values: Array) -> Any:
+    """a, if the three values are a + b/log t, as a ratio of logarithms tends to be."""
+    depths = [mp.log(inexact(approach.far(bits)[0])) for bits in _depths()]
+    early, late = (
+        (values[k + 1] * depths[k + 1] - values[k] * depths[k]) / (depths[k + 1] - depths[k])
+        for k in (0, 1)
+    )
+    is_steady = largest(late - early) <= mp.ldexp(largest(values[2] - values[1]), -mp.prec // 4)
+    return late if is_steady else None
+
+
+def _depths() -> tuple[int, int, int]:
+    return mp.prec // 2, mp.prec, 2 * mp.prec
 
 
 def _extrapolated(f: Function) -> Any:
@@ -98,7 +119,7 @@ def require_bounded(ratio: Function, where: Where, name: str) -> None:
     a, b, c = (max(map(largest, _resolved(ratio, where, bits, count))) for bits in depths)
     if c <= 1.1 * max(a, b) or c < mp.eps**2:
         return
-    # At small counts, only a steady power tells growth from a slow approach to a bound.
-    if c > 1.8 * b > 3.2 * a and (not is_shallow or abs(a * c / b**2 - 1) < 0.15):
+    # At small counts, growth cannot be told from a slow approach to a bound.
+    if c > 1.8 * b > 3.2 * a and not is_shallow:
         raise Mismatch(f"lhs − rhs is larger than {name}")
-    raise Unsettled(f"lhs − rhs is too near the edge of {name}")
+    raise Unsettled(f"lhs − rhs could not be shown to be within {name}, or beyond it")

@@ -1,6 +1,5 @@
 """Whether a statement holds at one point, with the precision raised until that is settled."""
 
-import contextlib
 import operator
 from fractions import Fraction
 from typing import Any, NamedTuple
@@ -13,7 +12,15 @@ from postselect.checking import arrays, asymptotics
 from postselect.checking.failures import Diverges, Mismatch, Undefined, Unsettled
 from postselect.checking.noise import inexact
 from postselect.checking.statement import Statement
-from postselect.checking.values import Point, Values, approach, as_point, spelled_out, value
+from postselect.checking.values import (
+    Point,
+    Values,
+    approach,
+    as_point,
+    spelled_out,
+    value,
+    with_closed_sums,
+)
 from postselect.numeric.arrays import to_mpmath
 from postselect.symbolic.matrices.trees import free, is_matrix
 from postselect.symbolic.special import LogFunction
@@ -72,7 +79,7 @@ def read(statement: Statement, values: Values, digits: int, moved: Any = None) -
 
 
 def reading_of(statement: Statement, lhs: Any, rhs: Any) -> Reading:
-    left, right = aligned(lhs, rhs, statement)
+    left, right = _aligned(lhs, rhs, statement)
     if not all(isinstance(x, Fraction) for x in (*left.flat, *right.flat)):
         left, right = to_mpmath(left), to_mpmath(right)
         if any(mp.isnan(x) for x in (*left.flat, *right.flat)):
@@ -127,19 +134,36 @@ def _require_order(statement: Statement, point: Point) -> None:
     if t in free(sp.Tuple(*statement.sizes)):
         raise Unsettled("O(·) is in the size of a matrix")
 
+    parts = with_closed_sums(sp.Tuple(statement.lhs, statement.rhs, order.expr), t, point)
+
     def ratio(x: Any) -> Any:
-        parts = statement.lhs, statement.rhs, order.expr
         lhs, rhs, size = (value(part, point | {t: x}) for part in parts)
-        gap = arrays.combined(operator.sub, *aligned(lhs, rhs, statement))
+        gap = arrays.combined(operator.sub, *_aligned(lhs, rhs, statement))
         return arrays.largest(gap) / abs(inexact(size))
 
-    with contextlib.suppress(ZeroDivisionError):
-        where = approach(sp.Tuple(statement.lhs, statement.rhs), t, target, 1, point)
-        return asymptotics.require_bounded(ratio, where, str(order))
-    raise Undefined("the order is zero")
+    def is_allowed(where: asymptotics.Where) -> bool:
+        (x,) = where().near(40)
+        has_sign = not (t.is_nonnegative and x < 0 or t.is_nonpositive and x > 0)
+        return has_sign and value(statement.near, point | {t: x})
+
+    sides = [1] if target.is_infinite else [1, -1]
+    approaches = list(filter(is_allowed, (approach(parts, t, target, k, point) for k in sides)))
+    if not approaches:
+        raise Undefined(f"{t} cannot approach {target}")
+    try:
+        for where in approaches:
+            asymptotics.require_bounded(ratio, where, str(order))
+    except ZeroDivisionError:
+        raise Undefined("the order is zero") from None
 
 
-def aligned(lhs: Any, rhs: Any, statement: Statement) -> tuple[Any, Any]:
+def matrices_at(statement: Statement, point: Point) -> tuple[Any, Any]:
+    """The two sides as matrices of one shape."""
+    lhs, rhs = sides_at(statement, point)
+    return _aligned(lhs, rhs, statement)
+
+
+def _aligned(lhs: Any, rhs: Any, statement: Statement) -> tuple[Any, Any]:
     left, right = (np.atleast_2d(np.asarray(x, dtype=object)) for x in (lhs, rhs))
     if statement.rhs == 0:
         right = np.broadcast_to(right, left.shape)

@@ -2,8 +2,8 @@
 
 import contextlib
 import itertools
-from collections.abc import Callable
 from fractions import Fraction
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,9 @@ from postselect.checking.matrix_draws import Draw
 from postselect.checking.nodes import Definite, Equal, Semidefinite
 from postselect.checking.values import Values, as_point, value
 from postselect.symbolic.matrices import structure
-from postselect.symbolic.matrices.trees import free, holds, is_matrix
+from postselect.symbolic.matrices.algebra import split
+from postselect.symbolic.matrices.normal import canonical
+from postselect.symbolic.matrices.trees import free, holds, is_matrix, raw
 
 _MOST_UNKNOWNS, _LONGEST = 80, 10**60
 
@@ -33,10 +35,9 @@ def meet(assuming: Any, values: Values, draws: dict[Any, Draw]) -> None:
     constraints = list(filter(is_constraint, sp.And.make_args(assuming)))
     movable = [symbol for symbol in draws if not structure.is_projector(symbol)]
     with contextlib.suppress(Undefined, Unsettled):
-        for symbol in list(movable):
-            if (special := _special(symbol, constraints, values, draws[symbol])) is not None:
-                values[symbol] = special
-                movable.remove(symbol)
+        for symbol, (kind, scale) in _quadratics(assuming, tuple(movable)).items():
+            values[symbol] = _special(symbol, kind, scale, values, draws[symbol])
+            movable.remove(symbol)
         for count, constraint in enumerate(constraints, 1):
             unknowns = [symbol for symbol in movable if _is_linear(constraint, symbol)]
             if unknowns and not value(constraint, as_point(values)):
@@ -45,30 +46,78 @@ def meet(assuming: Any, values: Values, draws: dict[Any, Draw]) -> None:
                 values[symbol] = _nearest(symbol, linear, values, draws[symbol])
 
 
+def unsolved(assuming: Any, matrices: list[Any]) -> list[Any]:
+    """The equations that `meet` leaves to chance, which finds only their simplest solutions."""
+    special = _quadratics(assuming, tuple(matrices))
+    movable = [s for s in matrices if s not in special and not structure.is_projector(s)]
+    return [
+        each
+        for each in filter(is_constraint, sp.And.make_args(assuming))
+        if not isinstance(each, Semidefinite) and not free(each).isdisjoint(matrices)
+        if not any(_is_linear(each, symbol) for symbol in movable)
+        if not any(
+            _kind(each, s) in (found, ("idempotent", None))
+            or (found[0] == "projector" and _is_symmetry(each, s))
+            for s, found in special.items()
+        )
+    ]
+
+
 def _is_linear(constraint: Any, symbol: Any) -> bool:
     return max(degree(side, frozenset([symbol])) for side in constraint.args) == 1
 
 
-def _special(symbol: Any, constraints: list[Any], values: Values, draw: Draw) -> Any:
-    """An orthonormal or an idempotent matrix, if that is what a quadratic equation asks for."""
-    own = [
-        each
-        for each in constraints
-        if {s for s in free(each) if is_matrix(s)} == {symbol} and not _is_linear(each, symbol)
-    ]
-    if not own or value(sp.And(*own), as_point(values)):
+@lru_cache(maxsize=256)
+def _quadratics(assuming: Any, matrices: tuple[Any, ...]) -> dict[Any, tuple[str, Any]]:
+    """The matrices that are said to be orthonormal, of a set norm, or idempotent."""
+    equations = [c for c in sp.And.make_args(assuming) if isinstance(c, Equal | sp.Eq)]
+    found = {}
+    for symbol, equation in itertools.product(matrices, equations):
+        if match := _kind(equation, symbol):
+            found[symbol] = match
+    for symbol, (kind, _) in found.items():
+        is_symmetric = any(_is_symmetry(equation, symbol) for equation in equations)
+        if kind == "idempotent" and (is_symmetric or structure.is_hermitian(symbol)):
+            found[symbol] = "projector", None
+    return found
+
+
+def _kind(equation: Any, symbol: Any) -> tuple[str, Any] | None:
+    """Which quadratic equation this is, with the constant on its other side."""
+    if symbol not in free(equation) or structure.is_projector(symbol):
         return None
-    rows, cols = values[symbol].shape
-    makers: list[Callable[[], Any]] = [lambda: draw.orthonormal(rows, cols)]
-    if rows == cols:
-        makers += [lambda k=k: draw.idempotent(sp.eye(rows), None, k) for k in (False, True)]  # type: ignore[misc]
-    whole = sp.And(*(each for each in constraints if free(each) <= free(sp.Tuple(*own))))
-    for make in makers:
-        trial = make()
-        fits = trial is not None and _is_as_declared(symbol, trial)
-        if fits and value(whole, as_point(values | {symbol: trial})):
-            return trial
+    is_real = structure.is_real(symbol) or not holds(equation, (sp.Adjoint, sp.conjugate))
+    flipped = raw(
+        sp.Transpose if is_real and not structure.is_complex(symbol) else sp.Adjoint, symbol
+    )
+    grams = [canonical(raw(sp.MatMul, *pair)) for pair in ((flipped, symbol), (symbol, flipped))]
+    for one, other in itertools.permutations(map(canonical, equation.args)):
+        if other == symbol and one == canonical(raw(sp.MatMul, symbol, symbol)):
+            return "idempotent", None
+        if isinstance(other, sp.MatrixBase) and other == other[0] * sp.eye(other.rows):
+            other = other[0]
+        scale, chain = split(other) if is_matrix(other) else (other, ())
+        if chain or holds(scale, sp.MatrixSymbol) or structure.is_hermitian(symbol):
+            continue
+        if one in grams:
+            return "orthonormal", scale
+        if one == canonical(raw(sp.Trace, grams[0])):
+            return "normalised", scale
     return None
+
+
+def _is_symmetry(equation: Any, symbol: Any) -> bool:
+    flip = sp.Adjoint if structure.is_complex(symbol) else sp.Transpose
+    return set(equation.args) == {symbol, raw(flip, symbol)}
+
+
+def _special(symbol: Any, kind: str, scale: Any, values: Values, draw: Draw) -> Any:
+    rows, cols = values[symbol].shape
+    if scale is None:
+        trial = draw.idempotent(sp.eye(rows), None, kind == "projector") if rows == cols else None
+        return trial if trial is not None and _is_as_declared(symbol, trial) else values[symbol]
+    unit = draw.orthonormal(*((rows, cols) if kind == "orthonormal" else (rows * cols, 1)))
+    return (sp.sqrt(scale.xreplace(values)) * unit.reshape(rows, cols)).expand()
 
 
 def _is_as_declared(symbol: Any, matrix: Any) -> bool:

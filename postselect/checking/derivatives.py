@@ -149,7 +149,7 @@ def _sifted(integral: sp.Integral) -> Any:
         if len(spikes) != 1 or (slope := spikes[0].args[0].diff(t)).has(t):
             total += sp.Integral(term, inner)
             continue
-        line, order = (*spikes[0].args, 0)[:2]
+        line, order = (*spikes[0].args, sp.S.Zero)[:2]
         root, weight = -line.subs(t, 0) / slope, term / spikes[0]
         height = _as_real(lambda g, u, k=order: g.diff(u, k), weight, t).subs(t, root)
         inside = sum(

@@ -190,8 +190,10 @@ def _of_a_product(part: Any) -> Iterator[Change]:
         is_square = (
             isinstance(part, sp.MatMul) and type(factor) is sp.MatPow and abs(factor.exp) == 2
         )
-        root = is_square and (factor.base if factor.exp > 0 else _inverted(factor.base))
-        chain += [root, root] if is_square else [factor]
+        if is_square:
+            chain += [factor.base if factor.exp > 0 else _inverted(factor.base)] * 2
+        else:
+            chain.append(factor)
 
     def with_run(start: int, stop: int, new: list[Any]) -> Any:
         return _joined(type(part), [*scalars, *chain[:start], *new, *chain[stop:]])

@@ -26,6 +26,7 @@ from postselect.checking.result import Check
 from postselect.checking.sampling import DRAWS, sampled
 from postselect.checking.search import Effort, Search
 from postselect.checking.statement import Statement, exact
+from postselect.checking.wishart import inverse_wishart_mean
 from postselect.symbolic.errors import DerivationError
 from postselect.symbolic.matrices import structure
 from postselect.symbolic.matrices.trees import (
@@ -79,6 +80,7 @@ class Averages:
             return body, ""
         routes: dict[str, Callable[..., Any]] = {
             "moment rules": self._by_rules,
+            "the Wishart rule": self._by_wishart,
             "Gaussian cubature": self._by_cubature,
             "quadrature": _by_quadrature,
         }
@@ -109,6 +111,13 @@ class Averages:
             body = replaced(mean, {new: old for old, new in aside.items()})
         self.needs |= needs
         return body
+
+    def _by_wishart(self, body: Any, event: Any, involved: list[RandomVariable]) -> Any:
+        if event is not sp.true or len(involved) > 1:
+            raise DerivationError("the Wishart rule is for one unconditional law")
+        mean, exists = inverse_wishart_mean(body, involved[0].variable, involved[0].model.exact())
+        self.needs |= {exists} - {sp.true}
+        return mean
 
     def _by_cubature(self, body: Any, event: Any, involved: list[RandomVariable]) -> Any:
         models = [x.model.exact() for x in involved]
@@ -211,7 +220,7 @@ def _confirmed(result: Check, resolved: Statement, averages: Averages) -> Check:
     effort, samples = averages.effort, []
     effort.so_far = result
     for node, (mean, route) in averages.found.items():
-        if route == "moment rules":
+        if route in ("moment rules", "the Wishart rule"):
             equal = dataclasses.replace(
                 resolved, lhs=expected(*node.args), rhs=mean, relation="==", order=None
             )

@@ -23,7 +23,7 @@ def matrix_value(node: Any, value: Callable[[Any], Any]) -> Any:
     """`value` evaluates any other expression at the same point."""
     if isinstance(node, sp.BlockMatrix):
         return np.block([[value(block) for block in row] for row in node.blocks.tolist()])
-    if (rule := _rule(type(node))) is None:
+    if (rule := _rule(node.__class__)) is None:
         return _compiled(node, value)
     return rule(*map(value, children(node)))
 

@@ -33,7 +33,9 @@ def trials(
     """`seen` is where the caller keeps the points that have borne the statement out."""
     if points.statement.is_costly:
         return _few_trials(points, digits, seen, if_possible)
-    return _many_trials(points, digits, seen)
+    return itertools.chain(
+        _many_trials(points, digits, seen), _suspects(points, digits, if_possible)
+    )
 
 
 def _many_trials(points: Points, digits: int, seen: list[Values]) -> Iterator[Trial]:
@@ -64,21 +66,27 @@ def _few_trials(
     if len(seen) < FEWEST_POINTS:
         yield from (Trial(values, digits, "generic") for values in generic)
     yield from (Trial(each, _ROUGH_DIGITS, "required") for each in special_points.ties(points))
-    if statement.is_inequality and (suspect := if_possible(lambda: _suspect(points))):
-        yield Trial(suspect, digits, "suspect")
+    yield from _suspects(points, digits, if_possible)
     role: Any = "required" if statement.is_inequality else "optional"
     yield from (Trial(each, _ROUGH_DIGITS, role) for each in special_points.edges(points))
     yield from (Trial(each, _ROUGH_DIGITS, "optional") for each in special_points.few(points))
     yield from (Trial(values, digits, "optional") for values in generic)
 
 
-def _suspect(points: Points) -> Values | None:
+def _suspects(points: Points, digits: int, if_possible: Callable[..., Any]) -> Iterator[Trial]:
+    """A bound on a sum or an integral may fail only far beyond the points that are affordable."""
+    statement = points.statement
+    has_totals = statement.of_kind(sp.Sum | sp.Product | sp.Integral)
+    if statement.is_inequality and has_totals and not statement.of_kind(sp.MatrixExpr | sp.Indexed):
+        found = if_possible(lambda: _closed_form_fails(points), 1 / 10)
+        yield from [Trial(found, digits, "suspect")] * bool(found)
+
+
+def _closed_form_fails(points: Points) -> Values | None:
     """Where SymPy's closed form of the statement fails. It is cheap to search, and not trusted."""
     statement = points.statement
-    if statement.of_kind(sp.MatrixExpr):
-        return None
     closed = dataclasses.replace(statement, lhs=statement.lhs.doit(), rhs=statement.rhs.doit())
-    if closed.is_costly:
+    if closed.is_costly or closed.of_kind(sp.Sum | sp.Product):
         return None
     seen: list[Values] = []
     for values, digits, _ in _many_trials(Points(closed, points.fixed, 0), 20, seen):

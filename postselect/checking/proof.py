@@ -11,7 +11,7 @@ from postselect.checking.derivatives import worked_out
 from postselect.checking.failures import Unsettled
 from postselect.checking.nodes import GaussianMean
 from postselect.checking.statement import Statement
-from postselect.checking.values import MOST_TERMS
+from postselect.checking.totals import MOST_TERMS
 from postselect.symbolic.matrices.simplify import simplify
 from postselect.symbolic.matrices.trees import children, holds, is_matrix, mapped, nested
 

@@ -88,7 +88,7 @@ class Screen:
         try:
             ready = self.ready(stated).given(*averages.needs)
             generic = Points(ready, effort.fixed, effort.seed).generic()
-            found = (compare.point_of(ready, values) for values in generic)
+            found: Iterator[Point] = (compare.point_of(ready, values) for values in generic)
         except DerivationError:
             sampler = Sampler(stated, variables)
             self.averaged, self.tolerance = sampler.named, _SAMPLED_TOLERANCE
@@ -123,9 +123,7 @@ class Screen:
         ready, shares = self.ready(candidate), []
         for point in self.points:
             with contextlib.suppress(Undefined), mp.workdps(_SCREEN_DIGITS):
-                left, right = map(
-                    to_mpmath, compare.aligned(*compare.sides_at(ready, point), ready)
-                )
+                left, right = map(to_mpmath, compare.matrices_at(ready, point))
                 shares.append(arrays.largest(left - right) / (arrays.largest([left, right]) or 1))
         return float(sum(shares) / len(shares))
 

@@ -109,7 +109,7 @@ class Sampler:
         found = []
         for k in range(_GROUPS + 1):
             point = _point(values, estimates, k)
-            found.append(compare.aligned(*compare.sides_at(self.statement, point), self.statement))
+            found.append(compare.matrices_at(self.statement, point))
         left, right = np.array(found, dtype=object).astype(complex).swapaxes(0, 1)
         return (left, right) if left.imag.any() or right.imag.any() else (left.real, right.real)
 
@@ -197,8 +197,8 @@ def sampled(
     for values, estimates in sampler.resolved_samples(points, draws, effort.seed):
         try:
             left, right = sampler.sides(values, estimates)
-        except Mismatch as error:
-            return Check("refuted", str(error), counterexample=values)
+        except Mismatch as mismatch:
+            return Check("refuted", str(mismatch), counterexample=values)
         except (Undefined, Unsettled):
             continue
         spread = max(np.abs(means[-1]).max() for means in estimates.values())

@@ -12,7 +12,7 @@ import numpy as np
 import sympy as sp
 from mpmath import mp
 
-from postselect.checking import arrays, compare, proof, small_terms
+from postselect.checking import arrays, compare, constraints, proof, small_terms
 from postselect.checking.compare import Outcome
 from postselect.checking.derivatives import with_functions, worked_out
 from postselect.checking.differences import difference
@@ -69,6 +69,8 @@ class Search:
             points = Points(statement, effort.fixed, effort.seed)
             if (refutation := self._try(statement, points, functions)) is not None:
                 return refutation
+        for equation in constraints.unsolved(statement.assuming, points.matrices):
+            self.doubt = f"few matrices with {' = '.join(map(str, equation.args))} were found"
         if not self.passed:
             why = ", or ".join(self.skipped) or "none meets the assumptions"
             effort.so_far = Check("undecided", f"no test point gives both sides a value: {why}")
@@ -80,7 +82,7 @@ class Search:
         method = ""
         if self.passed and not points.open and all(o.digits == mp.inf for o in self.passed):
             method = "" if functions else "exact arithmetic"
-        elif effort.explains and not self.doubt:
+        elif effort.explains:
             method = proof.prove(self.statement, points.taken_as_real(), effort.if_possible)
         if not method:
             return effort.so_far

@@ -29,6 +29,8 @@ def many(points: Points) -> Iterator[Values]:
     yield from ties(points)
     yield from itertools.islice(_landmarks(points, points.scalars), 150)
     yield from points.drawn([WIDE] * 2 * count + [points.constants] * count)
+    if points.statement.is_inequality:
+        yield from _each_at(points, [sp.S(10) ** power for power in (12, -12, 100, -100)])
     yield from _long_sums(points)
     yield from _large_matrices(points)
 
@@ -65,9 +67,13 @@ def ties(points: Points) -> Iterator[Values]:
 def edges(points: Points) -> Iterator[Values]:
     """Each number in turn small, large and negative, within what quadrature can take."""
     far = ["1/60", 60, "-1/10", 0] * points.statement.is_inequality
+    return _each_at(points, ["1/10", 12, -3, *far])
+
+
+def _each_at(points: Points, numbers: list[Any]) -> Iterator[Values]:
     movable = [symbol for symbol in points.scalars if symbol not in points.sizes]
     for base in points.drawn([WHOLE] * bool(movable)):
-        for number, symbol in itertools.product(["1/10", 12, -3, *far], movable):
+        for number, symbol in itertools.product(numbers, movable):
             yield from points.moved(base, symbol, sp.Rational(number))
 
 
@@ -163,5 +169,5 @@ def _around(marks: list[Any]) -> list[Any]:
     if not marks:
         return []
     between = [(a + b) / 2 for a, b in itertools.pairwise(marks)]
-    near = [x + side * max(abs(x), 1) / 1000 for x in marks for side in (-1, 1)]
+    near = [x + side * max(abs(x), sp.S.One) / 1000 for x in marks for side in (-1, 1)]
     return [marks[0] - 1, marks[-1] + 1, *between, *marks, *near]

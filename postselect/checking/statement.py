@@ -35,6 +35,8 @@ class Statement:
     tolerance: float = 0.0
     order: sp.Order | None = None
     """The O(·) that lhs − rhs is said to be, in place of zero."""
+    near: Any = sp.true
+    """The conditions on the variable of the O(·), which say from where it approaches."""
     also: tuple[Any, ...] = ()
     """Symbols that get values although the sides may not hold them."""
 
@@ -60,7 +62,8 @@ class Statement:
 
     @cached_property
     def _whole(self) -> sp.Tuple:
-        return sp.Tuple(self.lhs, self.rhs, self.assuming, self.order.expr if self.order else 0)
+        order = self.order.expr if self.order else 0
+        return sp.Tuple(self.lhs, self.rhs, self.assuming, self.near, order)
 
     def of_kind(self, kind: Any) -> list[Any]:
         if kind not in self._kinds:
@@ -120,7 +123,10 @@ def read(
     lhs, rhs = (exact(each, None if tolerance else rounded, decimals) for each in (lhs, rhs))
     assuming = exact(conditions(assuming), None if tolerance else rounded)
     floats = {symbol: (number, error) for (number, error), symbol in rounded.items()}
-    return Statement(lhs, rhs, relation, assuming, floats, tolerance, order)
+    parts = set(sp.And.make_args(assuming))
+    near = {part for part in parts if order and order.variables[0] in free(part)}
+    assuming, near = sp.And(*parts - near), sp.And(*near)
+    return Statement(lhs, rhs, relation, assuming, floats, tolerance, order, near)
 
 
 def _order_apart(expr: Any) -> tuple[Any, Any]:

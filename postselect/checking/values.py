@@ -4,12 +4,13 @@ Rational arithmetic stays exact. Every other result is shaken in its last digits
 rounding has absorbed, as in 1 − erf(100), shows as noise and not as a steady wrong value.
 """
 
+import contextlib
 import itertools
 import math
 import operator
 from collections.abc import Callable
 from fractions import Fraction
-from functools import cache, lru_cache, reduce
+from functools import cache, lru_cache, partial, reduce
 from typing import Any
 
 import mpmath
@@ -18,15 +19,20 @@ import sympy as sp
 from mpmath import mp
 from sympy.matrices.expressions.matexpr import MatrixElement
 
-from postselect.checking import arrays, asymptotics, cubature, nodes, quadrature
+from postselect.checking import arrays, asymptotics, cubature, nodes, totals
 from postselect.checking.failures import Diverges, Mismatch, Undefined, Unsettled
-from postselect.checking.hoisting import hoisted, steady_parts
-from postselect.checking.landmarks import has_hidden_jump, roots, turning_parts
+from postselect.checking.hoisting import steady_parts
 from postselect.checking.matrix_values import matrix_value
-from postselect.checking.noise import MOST_BITS, inexact, moderate, real, shaken, uncertain, whole
+from postselect.checking.noise import MOST_BITS, inexact, moderate, real, shaken, whole
 from postselect.numeric.tails.special import IMPLEMENTATIONS
 from postselect.symbolic.matrices.structure import is_complex
-from postselect.symbolic.matrices.trees import children, free, holds, is_matrix, nested, raw
+from postselect.symbolic.matrices.trees import (
+    children,
+    free,
+    holds,
+    raw,
+    replaced,
+)
 from postselect.symbolic.matrices.trees import nodes as nodes_of
 
 Point = dict[Any, Any]
@@ -37,8 +43,6 @@ It may also hold the values of whole subexpressions.
 Values = dict[Any, Any]
 """Exact SymPy values, by symbol."""
 
-MOST_TERMS = 20_000
-_STEADY = (sp.exp, sp.log, sp.Abs, sp.Piecewise, sp.Heaviside, sp.erf, sp.erfc, sp.cosh, sp.sinh)
 _ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _RATIONAL: dict[Any, Callable[..., Any]] = {
     sp.Abs: abs, sp.Max: max, sp.Min: min, sp.floor: math.floor, sp.ceiling: math.ceil,
@@ -50,13 +54,17 @@ _RATIONAL: dict[Any, Callable[..., Any]] = {
 _SAME_NAME = (
     "exp log sin cos tan cot sec csc sinh cosh tanh coth sech asin acos atan atan2 asinh acosh "
     "atanh erf erfc erfi gamma loggamma factorial binomial beta besselj bessely besseli besselk "
-    "re im arg sign floor"
+    "re im arg sign floor legendre hermite zeta expint sinc"
 )
 _INEXACT: dict[Any, Callable[..., Any]] = {
     **_RATIONAL,
     **{getattr(sp, name): getattr(mpmath, name) for name in _SAME_NAME.split()},
     **IMPLEMENTATIONS,
     sp.ceiling: mpmath.ceil,
+    sp.chebyshevt: mpmath.chebyt,
+    sp.Ei: mpmath.ei,
+    sp.Si: mpmath.si,
+    sp.harmonic: lambda n, s=1: mpmath.harmonic(n) if s == 1 else mp.zeta(s) - mp.zeta(s, n + 1),
     sp.lowergamma: lambda a, x: mpmath.gammainc(a, 0, x),
     sp.uppergamma: mpmath.gammainc,
     sp.polygamma: lambda n, x: mpmath.psi(whole(n), x),
@@ -247,106 +255,6 @@ def _piecewise(node: Any, point: Point) -> Any:
     raise Undefined("no piece applies")
 
 
-def _marks(body: Any, t: Any, point: Point) -> list[Any]:
-    """The kinks, poles and peaks of a summand or an integrand."""
-    return [x for part in turning_parts(body, t) for x in roots(part, point, value)]
-
-
-def _by_entries(node: Any, point: Point) -> Any:
-    """The integral or the infinite sum of a matrix."""
-    rows, cols = (whole(value(sp.S(size), point)) for size in node.function.shape)
-    places = itertools.product(map(sp.S, range(rows)), map(sp.S, range(cols)))
-    entries = (raw(MatrixElement, node.function, i, j) for i, j in places)
-    totals = [value(raw(type(node), entry, *node.limits), point) for entry in entries]
-    return np.array(totals, dtype=object).reshape(rows, cols)
-
-
-def _series(node: Any, point: Point) -> Any:
-    body, k, *ends = nested(node)
-    low, high = (value(end, point) for end in ends)
-    is_sum, k = isinstance(node, sp.Sum), k.label if isinstance(k, sp.Idx) else k
-
-    def at(index: int) -> Any:
-        return value(body, {**point, k: Fraction(index)})
-
-    def tail(start: int, step: int) -> Any:
-        def term(j: int) -> Any:
-            number = inexact(at(start + step * j))
-            return number if is_sum else mp.log(number)
-
-        marks = (step * (inexact(mark) - start) for mark in _marks(body, k, point))
-        return uncertain(*quadrature.series(term, max(marks, default=0)))
-
-    if (down := ends[0] == -sp.oo) | (up := ends[1] == sp.oo):
-        if is_sum and is_matrix(node.function):
-            return _by_entries(node, point)
-        start = 0 if down and up else whole(high if down else low)
-        total = (tail(start, 1) if up else 0) + (tail(start - up, -1) if down else 0)
-        return total if is_sum else mp.exp(total)
-    # Reversed limits follow Karr's convention, as in SymPy.
-    first, stop = sorted([whole(low), whole(high) + 1])
-    if stop - first > MOST_TERMS:
-        raise Unsettled("a sum is too long")
-    terms = [at(index) for index in range(first, stop)]
-    if is_matrix(node.function):
-        if first != whole(low) or not terms:
-            raise Undefined("a sum of matrices is empty")
-        return arrays.combined(operator.add, *terms) if is_sum else reduce(arrays.product, terms)
-    if not all(isinstance(term, Fraction) for term in terms):
-        terms = list(map(inexact, terms))
-    total = (sum(terms) if is_sum else math.prod(terms)) if terms else Fraction(not is_sum)
-    return total if first == whole(low) else -total if is_sum else 1 / total
-
-
-def _integral(node: Any, point: Point) -> Any:
-    if len(node.limits[-1]) < 3:
-        raise Unsettled("an integral has no limits; differentiate both sides")
-    if is_matrix(node.function):
-        return _by_entries(node, point)
-    body, t, *ends = nested(node)
-    if holds(body, sp.DiracDelta) or has_hidden_jump(body, t):
-        raise Unsettled("an integrand has a jump or a spike that quadrature could miss")
-    low, high = (inexact(real(value(end, point))) for end in ends)
-    breaks = _marks(body, t, point)
-
-    varying, constants = hoisted(body, t)
-    with mp.extraprec(mp.prec):
-        known = point | {name: value(part, point) for part, name in constants.items()}
-        known |= {name: inexact(known[name]) for name in constants.values()}
-
-    def f(x: Any) -> Any:
-        return inexact(value(varying, {**known, t: x}))
-
-    waves = [
-        abs(inexact(value(rate, point)))
-        for wave in sp.ordered(body.atoms(sp.sin, sp.cos))
-        if not holds(wave, sp.MatrixExpr)
-        if not (rate := wave.args[0].diff(t)).has(t) and free(rate) <= point.keys()
-    ]
-    try:
-        return uncertain(*quadrature.integral(f, low, high, map(inexact, breaks)))
-    except (Unsettled, Diverges):
-        if all(isinstance(f, _STEADY) for f in body.atoms(sp.Function) if f.has(t)):
-            raise
-        # Where the integrand may oscillate, its size says nothing: ∫sin(t²) converges.
-        if not any(waves) or mp.isfinite(high - low):
-            raise Unsettled("an integral did not converge") from None
-    middle = low if mp.isfinite(low) else high if mp.isfinite(high) else mp.zero
-    half_period = mp.pi / max(waves)
-    return sum(
-        side * uncertain(*quadrature.oscillating_integral(f, middle, mp.sign(end) * half_period))
-        for side, end in ((-1, low), (1, high))
-        if mp.isinf(end)
-    )
-
-
-def _element(node: Any, point: Point) -> Any:
-    matrix, i, j = value(node.parent, point), *(whole(value(k, point)) for k in node.args[1:])
-    if not (0 <= i < matrix.shape[0] and 0 <= j < matrix.shape[1]):
-        raise Undefined("an index is out of range")
-    return matrix[i, j]
-
-
 def _entries(node: Any, point: Point) -> Any:
     shape = [whole(value(sp.S(size), point)) for size in node.shape]
     if isinstance(node, sp.FunctionMatrix):
@@ -360,14 +268,41 @@ def _entries(node: Any, point: Point) -> Any:
 
 def approach(body: Any, t: Any, target: Any, side: int, point: Point) -> asymptotics.Where:
     """How the variable t of `body` tends to `target`."""
-    totals = (part for part in nodes_of(body) if isinstance(part, sp.Sum | sp.Product))
-    counts = target == sp.oo and any(t in free(sp.Tuple(*total.limits)) for total in totals)
+    counts = target == sp.oo and bool(_counted_by(body, t))
     side = -1 if target == sp.oo else 1 if target == -sp.oo else side
     return lambda: asymptotics.Approach(value(target, point), side, bool(t.is_integer), counts)
 
 
+def _counted_by(body: Any, t: Any) -> list[Any]:
+    found = (part for part in nodes_of(body) if isinstance(part, sp.Sum | sp.Product))
+    return [total for total in found if t in free(sp.Tuple(*total.limits))]
+
+
+def with_closed_sums(body: Any, t: Any, point: Point) -> Any:
+    """`body` with SymPy's formula for each sum that t ends, where short sums confirm it."""
+    table = {}
+    for total in _counted_by(body, t):
+        formula = _closed(total)
+        with contextlib.suppress(Undefined, Unsettled):
+            pairs = (
+                [value(e, point | {t: Fraction(n)}) for e in (total, formula)] for n in (7, 30)
+            )
+            if all(arrays.is_negligible(inexact(a) - inexact(b), a) for a, b in pairs):
+                table[total] = formula
+    return replaced(body, table)
+
+
+@lru_cache(maxsize=256)
+def _closed(total: Any) -> Any:
+    if holds(total, sp.MatrixExpr):
+        return total
+    summand = sp.expand(total.function.rewrite((sp.sin, sp.cos), sp.exp))
+    return total.func(summand, *total.limits).doit()
+
+
 def _limit(node: Any, point: Point) -> Any:
     body, t, target, direction = node.args
+    body = with_closed_sums(body, t, point)
     sides = {"+": [1], "-": [-1], "+-": [1, -1]}[str(direction)]
     first, *other = (
         asymptotics.limit(
@@ -415,13 +350,13 @@ _RULES: list[tuple[Any, Callable[[Any, Point], Any]]] = [
         sp.MatrixExpr | sp.Trace | sp.Determinant,
         lambda n, p: matrix_value(n, lambda x: value(x, p)),
     ),
-    (MatrixElement, _element),
+    (MatrixElement, partial(totals.element, value=value)),
     (sp.Indexed, lambda n, p: value(n.base, p)(*(whole(value(i, p)) for i in n.indices))),
     (sp.Add | sp.Mul, _arithmetic),
     (sp.Pow, _power),
     (sp.Piecewise, _piecewise),
-    (sp.Sum | sp.Product, _series),
-    (sp.Integral, _integral),
+    (sp.Sum | sp.Product, partial(totals.series, value=value)),
+    (sp.Integral, partial(totals.integral, value=value)),
     (sp.Limit, _limit),
     (nodes.GaussianMean, _gaussian_mean),
     (nodes.MatrixCondition, _matrix_condition),

@@ -35,6 +35,7 @@ white = ps.Model.gaussian(sp.ZeroMatrix(N, 1), sigma**2, [])
 e = white.data
 circular = {z: ps.Model.gaussian(c, C, [], complex=True)}
 heavy = stats.LogLogistic("X", 1, 3)
+sinc = sp.Piecewise((sin(t) / t, sp.Ne(t, 0)), (1, True))
 ratio = exp((Trace(e.T * e) - Trace((e - a).T * (e - a))) / (2 * sigma**2))
 
 FALSE = [
@@ -61,6 +62,10 @@ FALSE = [
     (H * H.T, eye, {"assuming": sp.Eq(H.T * H, sp.Identity(M))}),
     (S * S, C * C, ">=", {"assuming": Q.positive_definite(S - C)}),
     (A.T, A, {"assuming": sp.Eq(A * A, A)}),
+    (A.T * A, eye, {"assuming": sp.Eq(Trace(A.T * A), N)}),
+    (abs(x), x + sp.O(x**2), {}),
+    (Sum(1 / k, (k, 1, n)), sp.O(1, (n, oo)), {}),
+    (Derivative(sinc, t, 2), sp.Piecewise(((sin(t) / t).diff(t, 2), sp.Ne(t, 0)), (0, True)), {}),
     (exp(Trace(a.T * e)), exp(sigma**2 * Trace(a.T * a)), {"model": white}),
     (expected(z * z.T), C + c * c.T, {"model": circular}),
     (derivative(F(t).inv(), t), -(F(t).inv() ** 2) * derivative(F(t), t), {}),
@@ -79,8 +84,12 @@ TRUE = [
     (Limit(Sum(k**2, (k, 1, n)) / n**3, n, oo), sp.Rational(1, 3), {}),
     (limit((H.T * H + u * sp.Identity(M)).inv() * H.T, u, 0), ps.pinv(H), {}),
     (sin(x), x + sp.O(x**3), {}),
+    (Limit(log(sp.Determinant(eye + u * C)) / log(u), u, oo), N, {}),
     ((eye + t * A).inv(), with_order(eye - t * A, sp.O(t**2)), {}),
     (A * A.T, eye, {"assuming": Q.orthogonal(A)}),
+    (abs(x), x + sp.O(x**2), {"assuming": x > 0}),
+    (z * z.H * z, N * z, {"assuming": sp.Eq(Trace(z.H * z), N)}),
+    (A.T * A, A, {"assuming": [sp.Eq(A * A, A), Q.symmetric(A)]}),
     (C.inv(), S.inv(), ">", {"assuming": Q.positive_definite(S - C)}),
     (ps.expm(A + B), ps.expm(A) * ps.expm(B), {"assuming": sp.Eq(A * B, B * A)}),
     (expected(z * z.H), C + c * c.H, {"model": circular}),
@@ -105,8 +114,16 @@ def test_true_statements_hold(row):
     assert result, result
 
 
-def test_a_failure_that_quadrature_cannot_reach_is_not_passed():
+def test_a_failure_that_no_point_can_reach_is_not_passed():
+    assert ps.check(Sum(1 / k, (k, 1, n)) <= 20).verdict == "undecided"
+    assert not ps.check(
+        Trace(A), 0, assuming=[sp.Eq(A**3, eye), sp.Ne(Trace(A), N), sp.Ne(Trace(A), -1)]
+    )
     assert ps.check(Integral(p ** (-q - 1), (p, 1, oo)) <= 5000).verdict == "undecided"
+
+
+def test_slow_growth_at_small_counts_refutes_no_order():
+    assert ps.check(Sum(cos(k / 1000), (k, 1, n)), sp.O(1, (n, oo))).verdict != "refuted"
 
 
 def test_a_sample_that_misses_the_tail_decides_nothing():
@@ -124,6 +141,13 @@ def test_inverse_wishart_moments():
     mean = expected((X * X.T).inv())
     assert ps.check(mean, C.inv() / (M - N - 1), model=law, assuming=M > N + 1)
     assert ps.check(mean, C.inv() / (M - N), model=law, assuming=M > N + 1).verdict == "refuted"
+    few = ps.Model.gaussian(sp.zeros(2, 1), 1, [], snapshots=12)
+    result = ps.check(
+        log(sp.Determinant(few.data * few.data.T)),
+        2 * log(2) + sp.digamma(6) + sp.digamma(5.5),
+        model=few,
+    )
+    assert result and result.method == "sampling"
 
 
 def test_a_failed_order_shows_its_eigenvalue():
