@@ -25,12 +25,7 @@ from postselect.numeric.models.batches import (
     with_error,
 )
 from postselect.numeric.models.gaussian_batches import gaussian_information
-from postselect.numeric.models.information import (
-    TARGET,
-    Evaluation,
-    information_at,
-    trial_values,
-)
+from postselect.numeric.models.information import TARGET, Evaluation, information_at, trial_values
 from postselect.numeric.models.model import NumericModel
 from postselect.numeric.models.validity import are_positive, is_admitted, is_distribution
 from postselect.symbolic.errors import DerivationError, InputError
@@ -38,7 +33,7 @@ from postselect.symbolic.matrices.calculus import jacobian
 from postselect.symbolic.matrices.trees import nodes
 from postselect.symbolic.models.derivation import Derivation, derivation
 from postselect.symbolic.models.distances import is_plain
-from postselect.symbolic.models.draws import entry_of
+from postselect.symbolic.models.draws import INDEX, entry_of
 from postselect.symbolic.models.model import Model
 from postselect.symbolic.models.named import Named
 from postselect.symbolic.models.parameters import named_symbols
@@ -85,7 +80,8 @@ def bounds(
     shape = shape_of(values)
     matrices, pending = None, np.ones(shape, bool)
     route = _route(derivation(model, truth, of), values) if prod(shape) else None
-    if route is not None and (route.is_formula or not dps):
+    # Errors are floats, which cannot be as small as a request for hundreds of digits.
+    if route is not None and (not dps or (route.is_formula and dps < 250)):
         with suppress(InputError, DerivationError), np.errstate(all="ignore"):
             matrices, pending = _settled(route, model, truth, values, dps)
     if (
@@ -194,21 +190,25 @@ def _route(formulas: Derivation, values: Values) -> _Route | None:
         is_fixed = not (model.support.free_symbols or truth.support.free_symbols)
         return _closed(formulas, points) if points >= MANY_POINTS and is_fixed else None
     if model.mean is None:
-        return _closed(formulas, points) if points >= MANY_POINTS else None
+        is_varied = model.draws is not None and model.draws.term.has(INDEX)
+        integrals = _longest(model.draws.count, model, values) if model.draws and is_varied else 1
+        is_large = points >= MANY_POINTS or points * integrals >= 100 * MANY_POINTS
+        return _closed(formulas, points) if is_large else None
     if formulas.projected is not None:
         J = formulas.projected.information
         return _Route(partial(_by_formula, formulas, J), _sizes(J), slope=formulas.slope)
     if _has_closed_sums(model):
-        length = _longest(model.mean.rows, values)
+        length = _longest(model.mean.rows, model, values)
         is_large = points * length ** (1 if model.variance is not None else 3) >= MANY_TERMS
         if is_large and (route := _closed(formulas, 0)) is not None:
             return route
-    sizes = _sizes(Named(sp.Tuple(model.mean, model.cov, *model.blocks)))
+    sizes = _sizes_in(sp.Tuple(model.mean, model.cov, *model.blocks))
     return _Route(partial(gaussian_information, model), sizes, False, _slope(model, formulas.of))
 
 
-def _longest(size: Any, values: Values) -> float:
-    largest = {s: np.max(floats(values.get(s, 1))) for s in sp.S(size).free_symbols}
+def _longest(size: Any, model: Model, values: Values) -> float:
+    known = NumericModel(model, values).known
+    largest = {s: np.max(floats(known.get(s, 1))) for s in sp.S(size).free_symbols}
     return float(sp.S(size).xreplace(largest))
 
 

@@ -6,23 +6,11 @@ from math import prod
 import numpy as np
 
 from postselect.numeric.models.arithmetic import rounding
-from postselect.numeric.models.batches import (
-    Batch,
-    Found,
-    Values,
-    shape_of,
-    swept,
-)
-from postselect.numeric.models.information import (
-    MOST_DATA,
-    for_derivatives,
-)
+from postselect.numeric.models.batches import Batch, Found, Values, shape_of, swept
+from postselect.numeric.models.information import MOST_DATA, for_derivatives
 from postselect.numeric.models.model import NumericModel
 from postselect.numeric.models.noise_levels import over_noise_levels, white_part
-from postselect.numeric.models.slopes import (
-    compact_covariance,
-    score_covariance,
-)
+from postselect.numeric.models.slopes import compact_covariance, score_covariance
 from postselect.numeric.models.validity import is_admitted
 from postselect.symbolic.errors import DerivationError, InputError
 from postselect.symbolic.models.model import Model

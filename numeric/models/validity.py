@@ -8,11 +8,7 @@ import sympy as sp
 
 from postselect.numeric.models.arithmetic import floats
 from postselect.numeric.models.batches import Batch
-from postselect.numeric.models.slopes import (
-    compact_covariance,
-    precision,
-    value_of,
-)
+from postselect.numeric.models.slopes import compact_covariance, precision, value_of
 from postselect.symbolic.matrices.trees import raw
 from postselect.symbolic.models.draws import INDEX, VALUE, Draws
 from postselect.symbolic.models.model import Model

@@ -21,10 +21,7 @@ from postselect.symbolic.models.information import (
     Unidentified,
     unidentified,
 )
-from postselect.symbolic.models.intricate import (
-    LARGEST_WRITTEN,
-    inverse_by_entries,
-)
+from postselect.symbolic.models.intricate import LARGEST_WRITTEN, inverse_by_entries, kept_inverse
 from postselect.symbolic.models.model import Model
 from postselect.symbolic.models.named import Named, Namer, Where
 from postselect.symbolic.models.nuisance import Reduced, without_columns, without_matrix
@@ -152,19 +149,22 @@ class Derivation:
         """The bound, as it is best computed."""
         if self.information is None:
             return Named(self.matrix)
-        if self.information.null_vector is not None:
-            raise unidentified(entries_of(self.model.blocks), self.information.null_vector)
-        J, where = self.information.steps
-        return Named(self.around(raw(sp.Inverse, J, -sp.S.One)), where)
+        J, where = self._regular(self.information).steps
+        return Named(self.around(kept_inverse(J)), where)
 
     @cached_property
     def matrix(self) -> Any:
         if self.information is None:
             return self._restored(self._closed_bound(self.closed.A, self.closed.B))
-        bound, J = self.bound, self.information.whole
-        if isinstance(J, Explicit) and J.rows <= LARGEST_WRITTEN:
-            return self.around(inverse_by_entries(J))
-        return bound.whole
+        J = self._regular(self.information).whole
+        inverse = inverse_by_entries(J) if isinstance(J, Explicit) else kept_inverse(J)
+        is_picked = self.slope is not None and all(sp.S(n).is_Integer for n in self.slope.shape)
+        return self.around(inverse.as_explicit() if is_picked else inverse)
+
+    def _regular(self, formula: Named) -> Named:
+        if formula.null_vector is not None:
+            raise unidentified(entries_of(self.model.blocks), formula.null_vector)
+        return formula
 
     @cached_property
     def shown(self) -> tuple[dict[str, Any], Where] | None:

@@ -24,11 +24,7 @@ from postselect.symbolic.models.closed_forms import (
 from postselect.symbolic.models.draws import INDEX, Draws
 from postselect.symbolic.models.expectations import Conditions, draws_of, mean_of
 from postselect.symbolic.models.floats import with_floats
-from postselect.symbolic.models.intricate import (
-    inverse_by_entries,
-    is_intricate,
-    null_vector,
-)
+from postselect.symbolic.models.intricate import inverse_by_entries, is_intricate, null_vector
 from postselect.symbolic.models.model import Model
 from postselect.symbolic.models.parameters import degree, entries_of
 from postselect.symbolic.models.rewriting import in_scalars

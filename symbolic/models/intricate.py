@@ -2,9 +2,11 @@
 
 import random
 from collections.abc import Iterable
+from itertools import product
 from typing import Any
 
 import sympy as sp
+from sympy.matrices.expressions.matexpr import MatrixElement
 from sympy.polys.matrices import DomainMatrix
 
 from postselect.symbolic.matrices.trees import Explicit, free, raw
@@ -19,8 +21,9 @@ LARGEST_WRITTEN = 3
 def is_intricate(matrix: Any) -> bool:
     """Whether an explicit matrix holds too many sums and functions to multiply out its inverse."""
     hidden = Hidden(is_irrational, kept := distances(matrix))
-    hidden.hide(matrix)
-    return bool(kept) or sum(not node.is_number for node in hidden.symbols) > 4
+    plain = hidden.hide(matrix)
+    is_large = max(map(len, plain.connected_components())) > 3 and len(plain.free_symbols) > 16
+    return bool(kept) or is_large or sum(not node.is_number for node in hidden.symbols) > 4
 
 
 def null_vector(matrix: Any, varying: sp.Symbol | None = None) -> list[Any] | None:
@@ -46,11 +49,32 @@ def null_vector(matrix: Any, varying: sp.Symbol | None = None) -> list[Any] | No
     return [w if max(abs(w.p), w.q) < 10**6 else sp.Symbol("…") for w in weights]
 
 
+class KeptInverse(sp.Inverse):
+    """An inverse that SymPy leaves alone while it holds symbols. Writing it out would never end."""
+
+    def doit(self, **hints: Any) -> Any:
+        return self if self.free_symbols else sp.Inverse(self.arg).doit(**hints)
+
+    def _eval_transpose(self) -> Any:
+        return raw(sp.Transpose, self)
+
+    def _entry(self, i: Any, j: Any, **hints: Any) -> Any:
+        return raw(MatrixElement, self, sp.S(i), sp.S(j))
+
+
+def kept_inverse(matrix: Any) -> Any:
+    return raw(KeptInverse, matrix, -sp.S.One)
+
+
 def inverse_by_entries(matrix: Any) -> Any:
     """By cofactors, with each entry left whole. That of a large matrix stays an inverse."""
-    if matrix.rows > LARGEST_WRITTEN:
-        return raw(sp.Inverse, matrix, -sp.S.One)
     hidden = Hidden(lambda node: not (node.is_Matrix or node.is_Mul or node.is_number))
-    plain = hidden.hide(matrix)
-    determinant = sp.factor_terms(plain.det(method="berkowitz"))
-    return hidden.reveal(plain.adjugate().applyfunc(lambda top: sp.factor_terms(top) / determinant))
+    plain, result = hidden.hide(matrix), sp.zeros(matrix.rows)
+    for group in plain.connected_components():
+        if len(group) > LARGEST_WRITTEN:
+            return kept_inverse(matrix)
+        block = plain.extract(group, group)
+        determinant, cofactors = sp.factor_terms(block.det(method="berkowitz")), block.adjugate()
+        for (i, row), (j, col) in product(enumerate(group), repeat=2):
+            result[row, col] = sp.factor_terms(cofactors[i, j]) / determinant
+    return hidden.reveal(Explicit(result))

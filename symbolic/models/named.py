@@ -17,16 +17,19 @@ from postselect.symbolic.matrices.structure import complex_matrix, real_matrix
 from postselect.symbolic.matrices.trees import (
     Explicit,
     children,
+    holds,
     index,
     is_matrix,
     mapped,
     nodes,
     raw,
+    remembered,
     replaced,
 )
 from postselect.symbolic.models.closed_forms import as_real
 from postselect.symbolic.models.distances import distances, primitive
 from postselect.symbolic.models.floats import without_floats
+from postselect.symbolic.models.intricate import kept_inverse
 from postselect.symbolic.models.log_densities import variance_of
 from postselect.symbolic.models.parameters import named_symbols
 
@@ -65,7 +68,14 @@ class Named:
     @cached_property
     def whole(self) -> sp.Basic:
         """One expression with no names."""
-        return written_out(*self.steps)
+        expr, where = self.steps
+        return written_out(_kept(expr), {name: _kept(value) for name, value in where.items()})
+
+
+@remembered
+def _kept(expr: sp.Basic) -> sp.Basic:
+    expr = mapped(_kept, expr) if holds(expr, sp.Inverse) else expr
+    return kept_inverse(expr.arg) if isinstance(expr, sp.Inverse) else expr
 
 
 def written_out(expr: sp.Basic, where: Where) -> sp.Basic:

@@ -25,7 +25,6 @@ from postselect.symbolic.matrices.trees import (
     index,
     raw,
     replaced,
-    tabulated,
 )
 from postselect.symbolic.models.draws import INDEX, entry_of
 from postselect.symbolic.models.model import Model
@@ -153,7 +152,11 @@ def _own_column_slopes(A: Any, names: Namer, vector: Any) -> Any:
     entry = replaced(canonical(applied(value.lamda, i, k)), {own: angle})
     if vector in free(entry):
         return None
-    return tabulated(replaced(derivative(entry, angle), {angle: own}), i, k)
+    # The indices keep the user's letters.
+    letters = dict(zip((i, k), value.lamda.variables, strict=True))
+    slope = replaced(derivative(entry, angle), {angle: own})
+    slope = replaced(slope, {old: new for old, new in letters.items() if old != 0})
+    return raw(sp.FunctionMatrix, *A.shape, raw(sp.Lambda, value.lamda.signature, slope))
 
 
 def _explicit_slopes(A: Any, interest: Any) -> list[tuple[Any, Any]] | None:

@@ -16,24 +16,14 @@ from sympy.matrices.expressions.matexpr import MatrixElement
 from postselect.symbolic.errors import DerivationError
 from postselect.symbolic.matrices.calculus import derivative
 from postselect.symbolic.matrices.normal import canonical, conjugate
-from postselect.symbolic.matrices.trees import (
-    Explicit,
-    free,
-    holds,
-    mapped,
-    nodes,
-    raw,
-    replaced,
-)
+from postselect.symbolic.matrices.trees import Explicit, free, holds, mapped, nodes, raw, replaced
 from postselect.symbolic.models.closed_forms import as_real, tidy
 from postselect.symbolic.models.distances import is_plain
 from postselect.symbolic.models.draws import INDEX, VALUE, Draws, entry_of
 from postselect.symbolic.models.expectations import Conditions, mean_of
 from postselect.symbolic.models.gaussian_score import pairings
 from postselect.symbolic.models.information import UNNORMALISED, require_normalised, vanishes
-from postselect.symbolic.models.intricate import (
-    null_vector,
-)
+from postselect.symbolic.models.intricate import null_vector
 from postselect.symbolic.models.model import Model
 from postselect.symbolic.models.named import Named, Namer, Where, lowest
 from postselect.symbolic.models.parameters import degree, entries_of, is_sized

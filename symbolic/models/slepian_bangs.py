@@ -1,7 +1,7 @@
 """A Gaussian model's Fisher information entry by entry, with names for its matrices' slopes."""
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import sympy as sp
@@ -82,7 +82,7 @@ def slepian_bangs(model: Model) -> Named:
         part.name if part in names.where else names.letter(*wishes)
         for part, wishes in zip(parts, (("mu", "m"), ("C", "R")), strict=True)
     ]
-    entry = _entry(model, canonical(sp.Inverse(parts[1])), names)
+    entry = partial(_entry, model, canonical(sp.Inverse(parts[1])), names)
     forms = {whole: form for whole, form in model.forms if whole in params}
     slopes = [
         [
@@ -91,8 +91,8 @@ def slepian_bangs(model: Model) -> Named:
         ]
         for k, item in enumerate(items)
     ]
-    J = _table(entry, slopes, items)
     is_short = not (names.where or any(part.is_packed for part in model.parts))
+    J = _table(partial(entry, shown=is_short), slopes, items)
     shown = None if is_short else _shown(model, entry, slopes, items, labels, parts, names)
     return Named(J, used(names.where, J), shown)
 
@@ -140,27 +140,21 @@ def _table(entry: Callable[[Any, Any], sp.Expr], slopes: list[Any], items: list[
     return stacked([[cell(a, b) for b in range(len(items))] for a in range(len(items))])
 
 
-def _entry(model: Model, W: Any, names: Namer) -> Callable[[Any, Any], sp.Expr]:
-    """From the slopes (∂μ, ∂C) by two parameters to their entry of J."""
-    c, columns = sp.S.One if model.complex else sp.S.Half, model.data.cols
-
-    def entry(first: Any, second: Any) -> sp.Expr:
-        total = sp.S.Zero
-        sides = (pairings(W, mean, cov, None, product) for mean, cov in (first, second))
-        for one, other in zip(*sides, strict=True):
-            if one.left is None or other.right is None:
-                continue
-            if one.middle is None:
-                total += (
-                    c * one.weight * columns * canonical(sp.Trace(product(one.left, other.right)))
-                )
-                continue
-            form = canonical(sp.Trace(product(names.adjoint(one.left), one.middle, other.right)))
-            form = canonical(sp.re(form, evaluate=False)) if model.complex else form
-            total += c * one.weight * model.repeats * form
-        return total
-
-    return entry
+def _entry(model: Model, W: Any, names: Namer, first: Any, second: Any, shown: bool = False) -> Any:
+    """The entry of J for two parameters, from the slopes (∂μ, ∂C) by each."""
+    total = sp.S.Zero
+    sides = (pairings(W, mean, cov, None, product) for mean, cov in (first, second))
+    for (weight, left, middle, _), (*_, right) in zip(*sides, strict=True):
+        if left is None or right is None:
+            continue
+        is_trace = middle is None
+        factors = (left, right) if is_trace else (names.adjoint(left), middle, right)
+        value = canonical(sp.Trace(product(*factors)))
+        # The trace is real, but its computed value would keep an imaginary rounding error.
+        if model.complex and not (is_trace and shown):
+            value = canonical(sp.re(value, evaluate=False))
+        total += weight * (model.data.cols if is_trace else model.repeats) * value
+    return total if model.complex else total / 2
 
 
 def _shown(
@@ -178,7 +172,7 @@ def _shown(
     ]
     stack = stacked([[block] for block in model.blocks])
     theta = sp.MatrixSymbol(names.letter("theta", "eta", "xi"), stack.rows, 1)
-    shown: Where = {sp.IndexedBase("J")[a, b]: entry(*generic)}
+    shown: Where = {sp.IndexedBase("J")[a, b]: entry(*generic, shown=True)}
     for label, part, slope in zip(labels, parts, generic[0], strict=True):
         if slope is not None:
             shown[slope] = matrix_function(label, *part.shape)(theta).partial(0, a, sp.S.Zero)

@@ -240,7 +240,9 @@ def test_two_angles_for_each_source_and_a_shared_parameter():
     values = dict(zip(map(str, [*angles, b]), at, strict=False))
     values |= {"S": at[5:].reshape(2, 3, 2) @ [1, 1j], "v": 0.7}
     wanted = by_differences(mean, lambda t: 0.7 * np.eye(6), at)[np.ix_([2, 4], [2, 4])]
-    for found in every_route(ps.crb(model, of=[angles[2], b]), values):
+    bound = ps.crb(model, of=[angles[2], b])
+    assert bound.matrix[0, 1].has(signals) and "S" in str(bound.matrix[0, 0])
+    for found in every_route(bound, values):
         assert_close(found, wanted, 1e-8)
 
 
