@@ -63,7 +63,8 @@ def evaluate(
     values, trials = trial_values(assumed, truth, values)
     if not trials:
         return _evaluate(assumed, truth, of, values, dps)
-    error = missing(trials[0])
+    wholes = {part.block: part.whole for part in (truth or assumed).parts if part.is_packed}
+    error = missing(wholes.get(symbol, symbol) for symbol in trials[0])
     try:
         results = [_evaluate(assumed, truth, of, values | trial, dps) for trial in trials]
     except Unidentified:

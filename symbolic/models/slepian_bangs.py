@@ -79,7 +79,7 @@ def slepian_bangs(model: Model) -> Named:
     if model.variance is None and not isinstance(parts[1], AppliedMatrix):
         parts[1] = names.define(parts[1], "C", "R")
     labels = [
-        part.name if part in names.where else names.letter(*wishes)
+        part.name if isinstance(part, sp.MatrixSymbol) else names.letter(*wishes)
         for part, wishes in zip(parts, (("mu", "m"), ("C", "R")), strict=True)
     ]
     entry = partial(_entry, model, canonical(sp.Inverse(parts[1])), names)
@@ -177,7 +177,8 @@ def _shown(
         if slope is not None:
             shown[slope] = matrix_function(label, *part.shape)(theta).partial(0, a, sp.S.Zero)
             name = names.symbol(label, *part.shape)
-            shown[name] = names.where.get(name, part)
+            if name in names.where or not isinstance(part, sp.MatrixSymbol):
+                shown[name] = names.where.get(name, part)
     shown[theta] = stack
     # A slope by one entry of a matrix is a unit matrix, and a large table helps no reader.
     entries = {part.block for part in model.parts if part.whole.is_Matrix}
