@@ -205,7 +205,7 @@ CLAIMS = [
             Claim(
                 "printed", mean_square_of_rc3(GAUSSIAN, sp.log(GAUSSIAN)), 1 / sigma**2,
                 says="for a Gaussian, the printed |∂log f|/f has a finite mean square, 1/σ²",
-                at={sigma: 2, phi: 1}, expect="refuted",
+                at={sigma: 2, phi: 1}, expect="refuted", seconds=10,
             ),
             Claim(
                 "meant", mean_square_of_rc3(GAUSSIAN, GAUSSIAN), 1 / sigma**2,

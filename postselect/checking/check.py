@@ -76,7 +76,8 @@ def check(
         result = _in_time(partial(decided, statement, Averages(variables, effort), loose), effort)
     if result.verdict != "refuted":
         return result
-    return dataclasses.replace(result, find_repair=partial(repair, statement, variables, effort))
+    search = partial(repair, statement, variables, effort, result.counterexample or {})
+    return dataclasses.replace(result, find_repair=search)
 
 
 def _in_time(work: Callable[[], Check], effort: Effort) -> Check:

@@ -67,10 +67,14 @@ def places(expr: Any, path: tuple[tuple[Any, int], ...] = ()) -> Iterator[Place]
         yield from places(part, (*path, (expr, k)))
 
 
+def signs(place: Place, symbols: list[Any]) -> Iterator[Change]:
+    if _takes_a_factor(place):
+        yield "a sign", _scaled(place.part, sp.S.NegativeOne)
+
+
 def common_changes(place: Place, symbols: list[Any]) -> Iterator[Change]:
     part = place.part
     if _takes_a_factor(place):
-        yield "a sign", _scaled(part, sp.S.NegativeOne)
         yield from (("a factor", _scaled(part, factor)) for factor in _COMMON)
     if is_matrix(part):
         yield from _of_a_matrix(part)
@@ -92,6 +96,9 @@ def missing_symbols(place: Place, symbols: list[Any]) -> Iterator[Change]:
         if isinstance(symbol, sp.Symbol):
             for power in (1, -1, 2, -2):
                 yield f"a missing factor {symbol**power}", _scaled(part, symbol**power)
+        elif symbol.rows == symbol.cols:
+            volume = raw(sp.Determinant, symbol)
+            yield f"a missing factor {volume}", _scaled(part, volume)
 
 
 def rare_changes(place: Place, symbols: list[Any]) -> Iterator[Change]:
@@ -111,6 +118,8 @@ def rare_changes(place: Place, symbols: list[Any]) -> Iterator[Change]:
         yield from (("off by one", part + step) for step in (-1, 1))
     if isinstance(part, sp.Symbol) and part.is_integer:
         yield from (("off by two", part + step) for step in (-2, 2))
+        counts = (s for s in symbols if isinstance(s, sp.Symbol) and s.is_integer and s != part)
+        yield from (("a missing term", part + k * other) for other in counts for k in (-1, 1))
     if not is_matrix(part) and not part.is_Rational:
         yield from _of_a_scalar(part)
 
@@ -121,7 +130,7 @@ def changes_throughout(side: Any, symbols: list[Any]) -> Iterator[tuple[str, Any
     for part in dict.fromkeys(each for each in found if found.count(each) > 1):
         if part in symbols or isinstance(part, sp.Transpose | sp.Inverse | sp.Pow):
             here = Place(part, ())
-            for kind, new in itertools.chain(common_changes(here, []), _squares(part)):
+            for kind, new in (*signs(here, []), *common_changes(here, []), *_squares(part)):
                 yield kind, part, new, replaced(side, {part: new})
 
 

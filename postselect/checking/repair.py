@@ -15,20 +15,20 @@ import numpy as np
 import sympy as sp
 from mpmath import mp
 
-from postselect.checking import arrays, compare, edits
+from postselect.checking import arrays, compare, edits, special_points
 from postselect.checking.conditions import conditions
 from postselect.checking.derivatives import with_functions, worked_out
 from postselect.checking.expectation import Averages, decided
-from postselect.checking.failures import NO_VALUE, Mismatch, Undefined
+from postselect.checking.failures import NO_VALUE, Mismatch, Undefined, Unsettled
 from postselect.checking.functions import choices
 from postselect.checking.laws import RandomVariable
 from postselect.checking.nodes import Equal, FullRank
 from postselect.checking.noise import inexact, restart_noise
-from postselect.checking.points import Points
+from postselect.checking.points import WHOLE, Points
 from postselect.checking.sampling import Sampler
 from postselect.checking.search import DIGITS, Effort
 from postselect.checking.statement import Statement
-from postselect.checking.values import Point, value
+from postselect.checking.values import Point, Values, value
 from postselect.numeric.arrays import to_mpmath, working_digits
 from postselect.symbolic.errors import DerivationError
 from postselect.symbolic.matrices import structure
@@ -39,10 +39,13 @@ Candidate = tuple[Callable[[], str], Statement]
 
 _SCREEN_DIGITS, _SCREEN_TOLERANCE, _SAMPLED_TOLERANCE = 25, 1e-10, 0.015
 _MOST_COMPARED, _MOST_FULL_CHECKS, _LONGEST_TEXT = 60, 12, 120
+_SPECIAL_POINTS = 12
 _REVERSED = {"<": ">", ">": "<", "<=": ">=", ">=": "<="}
 
 
-def repair(statement: Statement, variables: list[RandomVariable], effort: Effort) -> str | None:
+def repair(
+    statement: Statement, variables: list[RandomVariable], effort: Effort, counterexample: Values
+) -> str | None:
     """In words. The search has as many seconds as the check had."""
     is_numeric = all(
         part.is_Rational or part in statement.rounded or isinstance(part, sp.MatrixBase)
@@ -59,46 +62,70 @@ def repair(statement: Statement, variables: list[RandomVariable], effort: Effort
     def first(candidates: Iterator[Candidate]) -> str | None:
         return next((words() for words, candidate in candidates if holds(candidate)), None)
 
-    def by_edit() -> str | None:
-        screen = Screen(statement, variables, effort)
-        passed = (each for each in _edited(statement, screen) if screen.passes(each[1]))
+    def by_edit(screen: Screen, candidates: Iterator[Candidate]) -> str | None:
+        passed = (each for each in candidates if screen.passes(each[1]))
         if statement.is_inequality:
             # Many edits make a bound true by making it useless. The tightest is the one meant.
             several = itertools.islice(passed, _MOST_COMPARED)
-            passed = (each for each in sorted(several, key=lambda each: screen.slack(each[1])))
+            ranked = sorted(several, key=lambda c: (c[1].lhs != statement.lhs, screen.slack(c[1])))
+            passed = (each for each in ranked)
         return first(itertools.islice(passed, _MOST_FULL_CHECKS))
 
     with working_digits(DIGITS):
         restart_noise()
         if relation := effort.if_possible(lambda: first(_other_relations(statement))):
             return str(relation)
-        edit = effort.if_possible(by_edit, 1 / 2)
+        edit = None
+        if screen := effort.if_possible(
+            partial(Screen, statement, variables, effort, counterexample)
+        ):
+            near = itertools.chain(_other_convention(statement, screen), _edited(statement, False))
+            if not screen.diverges:
+                edit = effort.if_possible(partial(by_edit, screen, near), 1 / 3)
+            # Edits inside a derivative, an expectation or an integral are slow to try.
+            deep = _edited(statement, True)
+            edit = edit or effort.if_possible(partial(by_edit, screen, deep), 1 / 10)
         narrowed = _narrowed(statement, variables, effort, only_usual=bool(edit))
-        condition = effort.if_possible(lambda: first(narrowed), 1 / 10 if edit else 1 / 3)
+        condition = effort.if_possible(lambda: first(narrowed), 1 / 10 if edit else 1 / 5)
     return "; or, as written, ".join(filter(None, [edit, condition])) or None
 
 
 class Screen:
     """A quick test of statements that differ from one statement in a single part."""
 
-    def __init__(self, stated: Statement, variables: list[RandomVariable], effort: Effort):
-        self.functions = choices(stated, effort.fixed, effort.seed)[0]
+    def __init__(
+        self,
+        stated: Statement,
+        variables: list[RandomVariable],
+        effort: Effort,
+        counterexample: Values,
+    ):
+        self.functions = choices(stated, effort.fixed | counterexample, effort.seed)[0]
         self.tolerance = max(stated.tolerance, _SCREEN_TOLERANCE)
         self.averaged: Callable[[Any], Any] = (averages := Averages(variables, effort)).resolved
+        special: list[Values] = []
         try:
             ready = self.ready(stated).given(*averages.needs)
-            generic = Points(ready, effort.fixed, effort.seed).generic()
-            found: Iterator[Point] = (compare.point_of(ready, values) for values in generic)
+            source = Points(ready, effort.fixed, effort.seed)
+            found: Iterator[Point] = (compare.point_of(ready, each) for each in source.generic())
+            special += Points(ready, effort.fixed | counterexample, effort.seed).drawn([WHOLE])
+            if ready.is_inequality and not ready.is_costly:
+                special += itertools.islice(special_points.many(source), _SPECIAL_POINTS)
         except DerivationError:
             sampler = Sampler(stated, variables)
             self.averaged, self.tolerance = sampler.named, _SAMPLED_TOLERANCE
             ready, found = self.ready(stated), sampler.estimated_points(effort)
         with mp.workdps(_SCREEN_DIGITS):
-            points = list(itertools.islice(found, 3 if ready.is_costly else 8))
+            generic = list(itertools.islice(found, 2 if ready.is_costly else 8))
             # The last are the most generic, but a side may have no value there.
-            ranks = [sum(_remember(side, p) for side in (ready.lhs, ready.rhs)) for p in points]
-        best = [point for point, rank in zip(points, ranks, strict=True) if rank == max(ranks)]
-        self.points = best[:-4:-1]
+            generic.sort(
+                key=lambda point: _remember(ready.lhs, point) + _remember(ready.rhs, point)
+            )
+            self.points = generic[:-4:-1] + [compare.point_of(ready, each) for each in special]
+            has_values = [_remember(ready.lhs, p) & _remember(ready.rhs, p) for p in self.points]
+            self.fails = [self._verdict(ready, point) is not True for point in self.points]
+        self.diverges = ready.is_costly and not ready.order and not any(has_values)
+        """Whether a side has no value, which no edit around its integral or sum would change."""
 
     def ready(self, stated: Statement) -> Statement:
         parts = (self.averaged(stated.lhs), self.averaged(stated.rhs), stated.assuming)
@@ -109,26 +136,32 @@ class Screen:
         # Most edits make nonsense, and SymPy has many ways to say so.
         with contextlib.suppress(Exception), mp.workdps(_SCREEN_DIGITS):
             ready = self.ready(candidate)
-            passed = False
-            for point in self.points:
-                with contextlib.suppress(Undefined):
-                    if not self._holds(ready, point):
-                        return False
-                    passed = True
-            return passed
+            is_mended = False
+            for point, fails in zip(self.points, self.fails, strict=True):
+                if (verdict := self._verdict(ready, point)) is False:
+                    return False
+                is_mended |= fails and verdict is True
+            # An edit that only takes away the value where the statement fails is no repair.
+            return is_mended
         return False
 
     def slack(self, candidate: Statement) -> float:
         """How far apart the sides are, relative to their size."""
         ready, shares = self.ready(candidate), []
         for point in self.points:
-            with contextlib.suppress(Undefined), mp.workdps(_SCREEN_DIGITS):
+            with contextlib.suppress(Undefined, Unsettled), mp.workdps(_SCREEN_DIGITS):
                 left, right = map(to_mpmath, compare.matrices_at(ready, point))
                 shares.append(arrays.largest(left - right) / (arrays.largest([left, right]) or 1))
         return float(sum(shares) / len(shares))
 
-    def _holds(self, ready: Statement, point: Point) -> bool:
-        reading = compare.reading_of(ready, *compare.sides_at(ready, point))
+    def _verdict(self, ready: Statement, point: Point) -> bool | None:
+        """None where a side has no value."""
+        try:
+            reading = compare.reading_of(ready, *compare.sides_at(ready, point))
+        except Mismatch:
+            return False
+        except (Undefined, Unsettled):
+            return None
         room = self.tolerance * arrays.largest(reading.scales) + 1e-20
         if ready.is_inequality:
             return bool(inexact(reading.gaps[0]) >= -room)
@@ -156,13 +189,12 @@ def _other_relations(statement: Statement) -> Iterator[Candidate]:
             yield partial(str, words), dataclasses.replace(statement, relation=other)
 
 
-def _edited(statement: Statement, screen: Screen) -> Iterator[Candidate]:
+def _edited(statement: Statement, is_deep: bool) -> Iterator[Candidate]:
     """The likeliest slips first, and the right side before the left."""
-    yield from _other_convention(statement, screen)
     sides = [("right", "rhs", statement.rhs), ("left", "lhs", statement.lhs)]
     symbols = [s for s in statement.symbols if not isinstance(s, sp.IndexedBase)]
-    tiers = edits.common_changes, edits.missing_symbols, edits.rare_changes
-    for is_deep, changes in itertools.product((False, True), tiers):
+    tiers = edits.signs, edits.common_changes, edits.missing_symbols, edits.rare_changes
+    for changes in tiers:
         for name, field, side in sides:
             for place in (each for each in edits.places(side) if each.is_deep == is_deep):
                 for kind, new in changes(place, symbols):

@@ -30,6 +30,7 @@ eye, hat = sp.Identity(N), H * (H.T * H).I * H.T
         ("it holds if A and B commute", ((A + B) * (A + B), A * A + 2 * A * B + B * B)),
         ("it holds if H is square", (hat, eye)),
         ("convention", (derivative(log(Determinant(C)), C), 2 * C.I - sp.HadamardProduct(C.I, eye))),
+        ("a missing factor N", (Trace(A) ** 2, Trace(A.T * A), "<=")),
         (">= should be <=", (hat, eye, ">=")),
     ],
     ids=lambda item: item if isinstance(item, str) else "",
@@ -88,7 +89,7 @@ def is_false(lhs, rhs, relation, rng):
 def test_no_false_mutant_of_a_true_statement_is_passed(seed):
     lhs, rhs, relation = TRUE[seed]
     symbols = list(sp.ordered(rhs.free_symbols))
-    tiers = edits.common_changes, edits.missing_symbols, edits.rare_changes
+    tiers = edits.signs, edits.common_changes, edits.missing_symbols, edits.rare_changes
     pool = [(at, new) for at in edits.places(rhs) for f in tiers for _, new in f(at, symbols)]
     rng, false = np.random.default_rng(seed), 0
     assert ps.check(lhs, rhs, relation)
