@@ -68,8 +68,9 @@ def fit(model: Model, data: Any, values: dict[Any, Any], dps: int | None) -> Fit
             raise unidentified(numeric.names, direction)
     if not converged or not 0 < condition < np.inf:
         raise ConvergenceError(
-            "the likelihood has no strict maximum that could be found; it may lie at infinity or "
-            "on the edge of the parameter space. Give the Model start= or bounds="
+            "the likelihood has no strict maximum that could be found; it may lie at infinity, "
+            "on the edge of the parameter space, or where components merge or shrink to a spike. "
+            "Give the Model start= or bounds="
         )
     accuracy = max(1e-15 * condition, 1e-13)
     digits = dps or (20 if accuracy > TARGET and x.size * len(theta) ** 2 < 10**6 else None)
@@ -93,6 +94,7 @@ def fit(model: Model, data: Any, values: dict[Any, Any], dps: int | None) -> Fit
     method = (
         "least squares" if model.is_linear_gaussian else "maximum likelihood by Newton's method"
     )
+    method += ", guided by start=" if model.start and not model.is_linear_gaussian else ""
     if B is None:
         method += "; no sandwich, which needs Model.iid or one Sum over independent observations"
     else:

@@ -105,14 +105,19 @@ class _Search:
                 raise
             is_settled[:] = True
         if not np.isnan(self.hint).all():
-            found.append(self._from_guesses(self.rows, 1, self.hint))
+            found.append(hinted := self._from_guesses(self.rows, 1, self.hint))
         if not found or not is_settled.any():
             found.append(self._from_guesses(self.rows, 16 if self.thorough else 4))
         elif (
             len(lost := np.flatnonzero(~self.best(Tops.joined(found)).converged)) and self.thorough
         ):
             found.append(self._from_guesses(lost, 8))
-        return self._explored(Tops.joined(found), is_settled)
+        tops = self._explored(Tops.joined(found), is_settled)
+        if not self.is_guided:
+            return tops
+        # Where the likelihood has no highest maximum, a start picks a local one.
+        is_local = hinted.converged & ~self.best(tops).converged
+        return Tops.joined([tops.at(~is_local[tops.rows]), hinted.at(is_local)])
 
     def best(self, tops: Tops) -> Tops:
         """For each row the highest; of equally high ones a maximum, and the nearest the hint."""

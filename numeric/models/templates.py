@@ -145,6 +145,8 @@ class Templates:
         low, high = axis.window(period)
         if low == -high and self._is_same(point, place, here, -here):
             low = 0.0
+        elif low == 0 and high == period and self._is_same(point, place, here, high - here):
+            high /= 2
         step = np.pi / 2 / np.ptp(sizes) if has_phase else 1 / sizes.max()
         others = [self.axes[k] for k in finer if self.axes[k].is_frequency]
         if others and all(_is_beside(axis, other) for other in others):

@@ -3,12 +3,14 @@
 import numpy as np
 import pytest
 import sympy as sp
-from scipy.optimize import linprog
+from scipy.optimize import linprog, minimize
+from scipy.stats import betabinom
 from sympy import stats
 from test_information import A, H, N, a, b, d, iid, j, mu, n, p, theta, v, w, x, z
 
 import postselect as ps
 from postselect import Model
+from postselect.numeric.models.model import NumericModel
 
 
 def test_poisson_sandwich():
@@ -100,3 +102,63 @@ def test_a_coded_tone_on_a_trend_is_found_in_a_long_record(frequency):
     fit = ps.fit(model, data)
     assert np.all(np.abs(fit.theta - [0.3, frequency, 1, 1]) < 4 * fit.se)
     assert fit.se[1] < 1e-5
+
+
+@pytest.mark.parametrize("size", [300, 20_000])
+def test_a_logistic_sandwich_is_that_of_statsmodels(size):
+    from statsmodels.api import Logit
+
+    rng = np.random.default_rng(2)
+    design, offset = rng.normal(size=(size, 3)) * [1, 30, 0.01], rng.normal(size=size)
+    data = 1.0 * (rng.logistic(size=size) < design @ [0.5, -0.02, 9] + offset)
+    chance = 1 / (1 + sp.exp(-(H * theta)[n, 0] - z))
+    model = iid(stats.Bernoulli("y", chance), theta, index=n, covariates=[z])
+    fit = ps.fit(model, data, {H: design, z: offset})
+    reference = Logit(data, design, offset=offset).fit(disp=0, cov_type="HC0", tol=1e-13)
+    np.testing.assert_allclose(fit.theta, reference.params, rtol=1e-10)
+    np.testing.assert_allclose(fit.cov, reference.cov_params(), rtol=1e-8)
+    assert fit.log_likelihood == pytest.approx(reference.llf, rel=1e-12)
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: Model.gaussian(
+            A * sp.exp(sp.I * w * n - p * n), v, [A, w, p, v], True, n=5, index=n
+        ),
+        lambda: Model.gaussian(A * sp.cos(w * n), v * sp.exp(p * n), [A, w, p, v], n=5, index=n),
+        lambda: Model.gaussian([A * w, w**2 * sp.I], sp.diag(v, p * v), [A, w, p, v], True),
+        lambda: Model.iid(
+            stats.Gamma("y", v, (A + w * sp.exp(p * n)) / v), 5, [A, w, p, v], index=n
+        ),
+        lambda: Model.iid(
+            stats.Poisson("y", v * sp.exp(-A * (n - w) ** 2 + p * n)), 5, [A, w, p, v], index=n
+        ),
+    ],
+)
+def test_the_chain_rule_agrees_with_differences_of_the_whole_density(build):
+    numeric, at = NumericModel(build(), {}), np.array([0.7, 1.3, 0.2, 1.9])
+    data = numeric.draw(at, 3, np.random.default_rng(0))
+    value, score, hessian = numeric.jet(data, at)
+    assert value == pytest.approx(numeric.log_pdf(data, at))
+    assert next(numeric.chain.scores(data[0], at)).sum(axis=1) == pytest.approx(score[0])
+    for k, step in enumerate(1e-6 * np.eye(4)):
+        rise = numeric.log_pdf(data, at + step) - numeric.log_pdf(data, at - step)
+        bend = numeric.jet(data, at + step)[1] - numeric.jet(data, at - step)[1]
+        assert score[:, k] == pytest.approx(rise / 2e-6, abs=1e-6)
+        assert hessian[:, k] == pytest.approx(bend / 2e-6, abs=1e-6)
+
+
+def test_a_weighted_sandwich_with_a_diagonal_covariance():
+    rng, C = np.random.default_rng(3), ps.positive_definite("C", N)
+    design, data, variances = rng.normal(size=(9, 2)), rng.normal(size=9), rng.uniform(1, 3, 9)
+    fit = ps.fit(Model.gaussian(H * theta, C, theta), data, {H: design, C: np.diag(variances)})
+    solver = np.linalg.solve(design.T / variances @ design, design.T / variances)
+    assert fit.cov == pytest.approx(solver * (data - design @ solver @ data) ** 2 @ solver.T)
+
+
+def test_the_trials_of_a_count_may_be_a_covariate():
+    trials, counts = [5, 9, 20, 6, 9], [1, 8, 3, 0, 7]
+    fit = ps.fit(iid(stats.BetaBinomial("y", j, a, b), a, b, covariates={j: trials}), counts)
+    best = minimize(lambda at: -betabinom.logpmf(counts, trials, *at).sum(), [1, 1], tol=1e-9)
+    assert fit.theta == pytest.approx(best.x, rel=1e-5)
