@@ -5,18 +5,21 @@ import itertools
 from collections.abc import Callable, Iterator
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
 import sympy as sp
 from mpmath import mp
 
 from postselect.checking import compare, special_points
 from postselect.checking.failures import NO_VALUE, Mismatch
+from postselect.checking.matrix_draws import Draw
 from postselect.checking.noise import inexact
 from postselect.checking.points import Points
 from postselect.checking.values import Values
+from postselect.symbolic.matrices.structure import is_positive_definite, is_projector
 from postselect.symbolic.special import LogFunction
 
 FEWEST_POINTS = 3
-_ROUGH_DIGITS = 10
+_ROUGH_DIGITS, _STEPS, _FEWEST_STEPS = 10, 30, 4
 
 
 class Trial(NamedTuple):
@@ -50,7 +53,7 @@ def _many_trials(points: Points, digits: int, seen: list[Values]) -> Iterator[Tr
     # The log tails take seconds at that depth.
     if not points.open or not statement.of_kind(LogFunction):
         yield Trial(seen[0], max(compare.DEEP, 2 * digits), "optional")
-    if statement.is_inequality and points.scalars:
+    if statement.is_inequality and points.open:
         yield from (Trial(values, digits, "optional") for values in _tightest(points, seen))
 
 
@@ -108,21 +111,51 @@ def _tightest(points: Points, seen: list[Values]) -> Iterator[Values]:
             reading = compare.read(statement, values, 20)
         except (*NO_VALUE, Mismatch):
             return mp.inf
-        return inexact(reading.gaps[0]) / (inexact(reading.scales[0]) + 1e-3)
+        if np.size(reading.lhs) + np.size(reading.rhs) == 2:
+            return inexact(reading.gaps[0]) / (inexact(reading.scales[0]) + 1e-3)
+        left, right = (np.array(side, dtype=complex) for side in (reading.lhs, reading.rhs))
+        gap = (left - right) * (1 if ">" in statement.relation else -1)
+        size = np.abs(left).max() + np.abs(right).max() + 1e-3
+        return np.linalg.eigvalsh(gap)[0] / size if np.isfinite(gap).all() else mp.inf
 
-    movable = [symbol for symbol in points.scalars if not points.is_count(symbol)]
-    if statement.of_kind(sp.MatrixExpr):
-        return
     ranked = sorted((margin(values), k) for k, values in enumerate(seen[:24]))
-    for least, k in ranked[:2] + ranked[len(ranked) // 2 :][:1]:
+    starts = ranked[:2] + ranked[len(ranked) // 2 :][:1]
+    if points.matrices:
+        # The smallest matrices are the quickest to search, and often the tightest case.
+        k = min(range(len(seen)), key=lambda k: sum(len(seen[k][m]) for m in points.matrices))
+        starts[2:] = [(margin(seen[k]), k)]
+    for least, k in starts:
         best, step = seen[k], sp.S.One
-        for _ in range(30):
-            moves = [(s, best[s] + sign * step) for s in movable for sign in (-1, 1)]
-            near = [values for move in moves for values in points.moved(best, *move)]
+        entries = sum(len(best[matrix]) for matrix in points.matrices)
+        for _ in range(max(_FEWEST_STEPS, _STEPS // max(1, entries))):
+            near = list(_neighbours(points, best, step))
             lowest, j = min(((margin(v), j) for j, v in enumerate(near)), default=(mp.inf, 0))
             best, least, step = (
-                (near[j], lowest, step) if lowest < least else (best, least, step / 4)
+                (near[j], lowest, step) if lowest < least - 1e-15 else (best, least, step / 4)
             )
             if least < -1e-15 or step < 1e-6:
                 break
         yield best
+
+
+def _neighbours(points: Points, base: Values, step: Any) -> Iterator[Values]:
+    """Each number moved; each matrix, and all of them, scaled; and each mixed with another."""
+    for symbol, sign in itertools.product(points.scalars, (-1, 1)):
+        if not points.is_count(symbol):
+            yield from points.moved(base, symbol, base[symbol] + sign * step)
+    if not points.matrices or any(map(is_projector, points.matrices)):
+        return
+    groups = [[matrix] for matrix in points.matrices] + [points.matrices] * bool(
+        points.matrices[1:]
+    )
+    changes = [
+        {matrix: base[matrix] * factor for matrix in group}
+        for group in groups
+        for factor in (1 + step, 1 / (1 + step))
+    ]
+    for matrix in points.matrices:
+        draw = Draw(points.random, 2, points.is_complex(matrix))
+        other = draw.matrix(matrix, base[matrix].shape, "generic", step / 4)
+        signs = (1,) if is_positive_definite(matrix) else (1, -1)
+        changes += [{matrix: base[matrix] + sign * other} for sign in signs]
+    yield from (base | change for change in changes if points.admits(base | change))

@@ -123,8 +123,8 @@ class Search:
                 continue
             if not outcome.holds:
                 return self._refutation(statement, points, trial.values | functions, outcome)
-            # Special points alone are no evidence: each may meet a condition in a trivial way.
-            is_evidence = trial.role == "generic" or seen or not points.is_constrained
+            # Special matrices alone are no evidence: each may meet a condition in a trivial way.
+            is_evidence = trial.role == "generic" or seen or not points.matrices
             if is_evidence and trial.digits == digits and trial.values not in seen:
                 self.passed.append(outcome)
                 seen.append(trial.values)

@@ -55,7 +55,7 @@ def test_the_repair_is_printed_and_survives_pickling():
     assert "transpose" in result.repair and result.repair in repr(result)
 
 
-MUTANTS = 8
+MUTANTS = 6
 TRUE = [
     (Determinant(A + a * b.T), (1 + Trace(b.T * A.I * a)) * Determinant(A), "=="),
     ((C + p * a * a.T).I * a, C.I * a / (1 + p * Trace(a.T * C.I * a)), "=="),

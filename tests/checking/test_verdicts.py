@@ -46,6 +46,8 @@ FALSE = [
     (Trace(A) ** 2 <= 3 * Trace(A.T * A), {}),
     (Trace(A) ** 2 <= 30 * Trace(A.T * A), {}),
     (Trace(S) * Trace(S.inv()) > N**2, {}),
+    (log(sp.Determinant(C)) <= Trace(C * C) - N, {}),
+    (C * C + C.inv(), 2 * eye, ">=", {}),
     (Trace(a.T * v) ** 2, Trace(a.T * a) * Trace(v.T * v), "<", {}),
     (Sum(w[k], (k, 0, n + 5)) ** 2 < (n + 6) * Sum(w[k] ** 2, (k, 0, n + 5)), {}),
     (Integral(p ** (-q - 1), (p, 1, oo)) <= 5, {}),
