@@ -80,7 +80,7 @@ def growth():
         matrix, x = RNG.normal(size=(size, 5)), 1.2 * RNG.normal(size=size)
 
         def work():
-            problem = ps.subspace_detection(matrix, size * next(thresholds) / GAMMA)
+            problem = ps.subspace_detection(matrix, size * next(thresholds) / GAMMA, 1)
             return problem.bound(x / 10, "selective").trace, problem.estimate(x, "psml")
 
         time = best_time(work)

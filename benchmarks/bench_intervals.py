@@ -13,7 +13,7 @@ import postselect as ps
 
 
 def rows():
-    y, winner = np.arange(5.0), ps.winner(5)
+    y, winner = np.arange(5.0), ps.winner(5, 1)
 
     def their_winner():
         law = TruncBivariateNormal(a_coeff=1, b_coeff=1, L=3, U=np.inf, sig_omega=0, sig_x=1)
@@ -27,7 +27,7 @@ def rows():
     y, Q, penalty = (y - y.mean()) / 54, X.T @ X, 2.0
 
     def our_lasso():
-        return ps.lasso(X, penalty).infer(y).interval
+        return ps.lasso(X, penalty, 1).infer(y).interval
 
     def their_lasso():
         b = Lasso(penalty / len(y), fit_intercept=False, tol=1e-10).fit(X, y).coef_

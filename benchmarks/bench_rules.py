@@ -10,7 +10,7 @@ TRIALS = 10**6
 
 
 def winner_probabilities(n):
-    phi, problem = np.random.default_rng(0).normal(size=n), ps.winner(n)
+    phi, problem = np.random.default_rng(0).normal(size=n), ps.winner(n, 1)
 
     def by_cdf():
         cov = np.eye(n - 1) + 1
@@ -34,7 +34,7 @@ def winner_probabilities(n):
 
 
 def winner_estimates(n=5, count=200):
-    x, problem = np.random.default_rng(0).normal(size=(count, n)), ps.winner(n)
+    x, problem = np.random.default_rng(0).normal(size=(count, n)), ps.winner(n, 1)
     # Nearer to a tie, the root finder fails.
     x = x[np.diff(np.sort(x))[:, -1] > 0.3]
     nodes, weights = np.polynomial.hermite_e.hermegauss(80)

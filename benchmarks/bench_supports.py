@@ -25,7 +25,7 @@ def supports_by_fits(X, Y, penalty):
 
 def rows():
     rng = np.random.default_rng(0)
-    x, problem = 2.5 * rng.normal(size=10**6), ps.thresholding(10**6, 2)
+    x, problem = 2.5 * rng.normal(size=10**6), ps.thresholding(10**6, 2, 1)
     assert np.allclose(problem.estimate(x, "psml").theta, psml_by_roots(x, 2), rtol=0, atol=1e-8)
     yield Row(
         "PSML after thresholding 10⁶ coordinates",

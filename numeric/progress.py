@@ -22,6 +22,7 @@ def mapped(
 ) -> Iterator[R]:
     """`function` of each item, in order. With `progress=None` a bar shows only in a terminal."""
     from joblib import Parallel, delayed
+    from joblib.parallel import MultiprocessingBackend, get_active_backend
 
     if jobs is not None and whole_number(jobs, "jobs", least=-1) == 0:
         raise InputError("jobs must be a positive number of workers, or -1 for all cores")
@@ -29,7 +30,9 @@ def mapped(
     def outermost(item: T) -> R:
         return _quietly(function, item)
 
-    results = Parallel(n_jobs=jobs, return_as="generator")(map(delayed(outermost), items))
+    # That backend can neither send closures nor stream results; loky's processes do both.
+    backend = "loky" if isinstance(get_active_backend()[0], MultiprocessingBackend) else None
+    results = Parallel(jobs, backend, return_as="generator")(map(delayed(outermost), items))
     if progress is False or len(items) < 2 or _inside.get():
         return results
     return iter(_with_bar(results, len(items), description, bool(progress)))

@@ -28,10 +28,11 @@ from .numeric.bridge.functions import numpy_source as numpy_source
 from .checking.check import check as check
 from .checking.claims import Claim as Claim
 from .problem import Problem as Problem
-from .problems.subspace import subspace_detection as subspace_detection
-from .problems.order import order_selection as order_selection
+from .problems.subspace_detection import subspace_detection as subspace_detection
+from .problems.order_selection import order_selection as order_selection
 from .problems.thresholding import thresholding as thresholding
 from .problems.winner import winner as winner
+from .problems.top_k import top_k as top_k
 from .problems.lasso import lasso as lasso
 from .sweeps import sweep as sweep
 from .fitting import fit as fit

@@ -8,7 +8,16 @@ import numpy as np
 
 from postselect.lepski_results import Benchmark, Selection, Smoothed, TargetRisk
 from postselect.numeric.arrays import Array, as_array, positive_number, whole_number
-from postselect.numeric.structures.lepski import Norm, first_passing, simulate_errors
+from postselect.numeric.lepski import (
+    Norm,
+    checked_delta,
+    checked_thresholds,
+    first_passing,
+    positive,
+    simulate_errors,
+    thresholds,
+)
+from postselect.numeric.noise import checked_covariance
 from postselect.smoothing import smooth
 from postselect.symbolic.errors import InputError
 
@@ -47,7 +56,7 @@ def select(
     batch, shape = T.shape[:place], T.shape[place:]
     if 0 in shape:
         raise InputError("estimates is empty; give at least one candidate")
-    s = _checked_thresholds(thresholds, T.shape[: place + 1])
+    s = checked_thresholds(thresholds, T.shape[: place + 1])
     constant = positive_number(constant, "constant")
     size = np.abs if norm is None else _norm(norm)
     rows = T.reshape(-1, *shape)
@@ -56,16 +65,6 @@ def select(
     chosen = rows[np.arange(len(rows)), index].reshape(batch + shape[1:])[()]
     found = index.reshape(batch) if batch else int(index[0])
     return Selection(found, chosen, T, np.broadcast_to(s, allowed.shape), constant, size)
-
-
-def thresholds(sd: Any, delta: float) -> Array:
-    """sd·√(2·log(2J/δ)) for J Gaussian estimates along the last axis.
-
-    With probability at least 1 − δ, every estimate is within its threshold of its own mean,
-    however they are correlated.
-    """
-    sd = np.atleast_1d(_positive(sd, "sd"))
-    return sd * math.sqrt(2 * (math.log(2 * sd.shape[-1]) - math.log(_checked_delta(delta))))
 
 
 def benchmark(
@@ -87,12 +86,12 @@ def benchmark(
         raise InputError(
             "bias_bounds must be one sequence, not negative, that never rises from coarse to fine"
         )
-    s = _checked_thresholds(thresholds, B.shape, "bias_bounds")
+    s = checked_thresholds(thresholds, B.shape, "bias_bounds")
     if positive_number(constant, "constant") < 4:
         raise InputError(f"constant is {constant}; the guarantee needs 4 or more")
-    probability = None if delta is None else 1 - _checked_delta(delta)
+    probability = None if delta is None else 1 - checked_delta(delta)
     if sd is not None:
-        sd = _positive(sd, "sd")
+        sd = positive(sd, "sd")
         if sd.shape != s.shape:
             raise InputError(f"sd has shape {sd.shape}; give {len(s)} numbers, one per candidate")
         probability = max(0.0, 1 - sum(math.erfc(z / math.sqrt(2)) for z in s / sd))
@@ -124,7 +123,7 @@ def linear_smoothers(weights: Any, y: Any, sigma: Any = None, *, noise_cov: Any 
     if (sigma is None) == (noise_cov is None):
         raise InputError("give the noise as either sigma or noise_cov")
     W = np.moveaxis(W, 0, -2)
-    noise = _positive(sigma, "sigma") if noise_cov is None else _covariance(noise_cov, "noise_cov")
+    noise = positive(sigma, "sigma") if noise_cov is None else _covariance(noise_cov, "noise_cov")
     N = y.shape[-1]
     if noise.shape not in ([(), (N,)] if noise_cov is None else [(N, N)]):
         raise InputError(
@@ -141,18 +140,10 @@ def problem(cov: Any, thresholds: Any, constant: float = 4.0) -> "Problem":
 
     Its estimates, risks and bounds are about φ = E[T]. For T_j as an estimate of θ, see `risk`.
     """
-    # The rule itself needs no SymPy, so these wait until a Problem is asked for.
-    from postselect.numeric.structures.lepski_spine import LepskiSpine
-    from postselect.problem import Problem
+    # The rule itself needs none of the engine, so that waits until a Problem is asked for.
+    from postselect.problems.lepski import lepski
 
-    cov = _covariance(cov, "cov")
-    sd = np.sqrt(np.diagonal(cov, axis1=-2, axis2=-1))
-    if cov.ndim != 2 or np.linalg.eigvalsh(cov / np.outer(sd, sd))[0] < 1e-13:
-        raise InputError("cov must be one positive definite matrix; drop candidates that repeat")
-    s = _checked_thresholds(thresholds, sd.shape, "cov")
-    constant = positive_number(constant, "constant")
-    spine = LepskiSpine(cov, constant * s)
-    return Problem.from_solver(spine, "lepski", {"cov": cov, "thresholds": s, "constant": constant})
+    return lepski(cov, as_array(thresholds, "thresholds"), constant=constant)
 
 
 def risk(
@@ -176,7 +167,7 @@ def risk(
             f"mean has shape {mean.shape}, cov {cov.shape} and target {target.shape}; "
             f"give a {J}×{J} cov and one target for each sequence of means"
         )
-    s = _checked_thresholds(thresholds, mean.shape, "mean")
+    s = checked_thresholds(thresholds, mean.shape, "mean")
     allowed = np.broadcast_to(positive_number(constant, "constant") * s, mean.shape)
     trials = whole_number(trials, "trials", least=2)
     rng = np.random.default_rng(seed and whole_number(seed, "seed", least=0))
@@ -199,47 +190,8 @@ def risk(
     )
 
 
-def _positive(value: Any, name: str) -> Array:
-    array = as_array(value, name)
-    if not array.size or (array <= 0).any():
-        found = f", and holds {array.min():g}" if array.size else ""
-        raise InputError(f"{name} must be positive numbers{found}")
-    return array
-
-
-def _checked_delta(delta: float) -> float:
-    if positive_number(delta, "delta") >= 1:
-        raise InputError(f"delta is a probability of failure, and must be below 1, not {delta}")
-    return float(delta)
-
-
-def _checked_thresholds(value: Any, shape: tuple[int, ...], beside: str = "estimates") -> Array:
-    s = np.array(_positive(value, "thresholds"), ndmin=1)
-    fits = all(a in (1, b) for a, b in zip(s.shape[::-1], shape[::-1], strict=False))
-    if s.shape[-1] != shape[-1] or s.ndim > len(shape) or not fits:
-        raise InputError(
-            f"thresholds has shape {s.shape}, which does not match {beside}; "
-            f"give one threshold for each of the {shape[-1]} candidates"
-        )
-    falls = np.argwhere(s[..., 1:] < s[..., :-1])
-    if len(falls):
-        raise InputError(
-            f"thresholds decrease after index {', '.join(map(str, falls[0]))}; order the "
-            "candidates from coarse to fine, or raise the thresholds to their running maximum"
-        )
-    return s
-
-
 def _covariance(value: Any, name: str) -> Array:
-    cov = as_array(value, name)
-    if cov.ndim < 2 or cov.shape[-1] != cov.shape[-2]:
-        raise InputError(f"{name} must be a square matrix, not of shape {cov.shape}")
-    variance = _positive(np.diagonal(cov, axis1=-2, axis2=-1), f"the diagonal of {name}")
-    sd = np.sqrt(variance)[..., None]
-    scaled = cov / (sd * sd.mT)
-    if np.abs(scaled - scaled.mT).max() > 1e-8 or np.linalg.eigvalsh(scaled).min() < -1e-8:
-        raise InputError(f"{name} must be symmetric and positive semidefinite")
-    return (cov + cov.mT) / 2
+    return checked_covariance(as_array(value, name), name, definite=False)
 
 
 def _norm(norm: Any) -> Norm:

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from postselect.numeric.arrays import Array
+from postselect.numeric.lepski import Norm
 from postselect.numeric.report import Report
-from postselect.numeric.structures.lepski import Norm
 from postselect.symbolic.errors import InputError
 
 

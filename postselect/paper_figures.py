@@ -10,9 +10,9 @@ from matplotlib.figure import Figure
 from postselect import plots
 from postselect.numeric.arrays import Array
 from postselect.numeric.progress import mapped
-from postselect.problems.subspace import subspace_detection
+from postselect.problems.subspace_detection import subspace_detection
 from postselect.sweeps import measure
-from postselect.symbolic.selection.interpretations import ESTIMATORS
+from postselect.symbolic.selection.names import ESTIMATORS
 
 THRESHOLDS = 73
 SIMULATE_EVERY = 6

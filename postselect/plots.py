@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from postselect.symbolic.selection.interpretations import ESTIMATORS
+from postselect.symbolic.selection.names import ESTIMATORS
 
 # Okabe and Ito's colours, which readers with any colour vision can tell apart.
 COLOURS = {"msl": "#0072B2", "msnl": "#009E73", "psml": "#D55E00"}

@@ -1,33 +1,56 @@
 """`Problem`: candidates, a rule and a true family, and everything that can be asked of them."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
-from typing import Any, TypeVar
+from dataclasses import dataclass, replace
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from postselect.numeric.arrays import Array, as_array, as_vector, whole_number, working_digits
-from postselect.numeric.quantities import Lift, Quantity, check_dense
-from postselect.numeric.selection import clouds
-from postselect.numeric.selection.results import BiasedBound, Bound, Estimate, Risk
-from postselect.numeric.selection.simulation import MAX_TRIALS, Simulation, Trials
-from postselect.numeric.selection.solver import Effort, InfiniteMSE, Solver
-from postselect.statement import checked_spine
-from postselect.symbolic.errors import ConvergenceError, InputError
-from postselect.symbolic.models.model import Model
-from postselect.symbolic.selection.interpretations import (
-    ESTIMATORS,
-    INTERPRETATIONS,
-    Candidate,
-    choose,
+from postselect.numeric.arrays import (
+    Array,
+    as_array,
+    as_vector,
+    positive_number,
+    whole_number,
+    working_digits,
 )
-from postselect.symbolic.selection.rules import Rule
+from postselect.numeric.quantities import HoldsFunctions, Lift, Quantity, check_dense
+from postselect.numeric.routes import Effort, Route
+from postselect.numeric.sampling import clouds
+from postselect.numeric.selection import infinite
+from postselect.numeric.selection.inference import infer
+from postselect.numeric.selection.keys import ByLabel, Label
+from postselect.numeric.selection.results import (
+    BiasedBound,
+    Bound,
+    Estimate,
+    Probabilities,
+    Risk,
+    SupportProbabilities,
+    Total,
+    first_label,
+)
+from postselect.numeric.selection.simulation import MAX_TRIALS, Simulation, Trials
+from postselect.numeric.selection.solver import Solver
+from postselect.symbolic.errors import ConvergenceError, InputError
+from postselect.symbolic.selection.names import ESTIMATORS, INTERPRETATIONS, choose
 
-T = TypeVar("T", Risk, BiasedBound)
+if TYPE_CHECKING:
+    from sympy import Basic
+
+    from postselect.numeric.inference.intervals import Inference
+    from postselect.numeric.selection.derivation import Derivation
+    from postselect.symbolic.models.model import Model
+    from postselect.symbolic.selection.interpretations import Candidate
+    from postselect.symbolic.selection.rules import Rule
 
 
-class Problem:
+@dataclass(frozen=True, init=False, repr=False, eq=False)
+class Problem(HoldsFunctions):
     """Estimation after model selection. Candidates are numbered from 0.
 
     Args:
@@ -40,26 +63,39 @@ class Problem:
     An `interpretation` is "naive", "normalized" or "selective", and an `estimator` is "msl",
     "msnl" or "psml". `dps` asks an exact route for that many digits. Where a result is sampled,
     `samples` sets the effort and `seed` the points; by default, sampling goes on until the
-    standard error is 0.25%.
+    standard error is 0.25%. Where σ is unknown, `sigma` is its true value.
     """
+
+    solver: Solver
+    name: str
+    settings: Mapping[str, Any]
+    """These are attributes too, such as `.threshold`."""
+    note: str
+    """What a user should know about settings that were filled in."""
 
     def __init__(
         self,
         candidates: Sequence[Candidate],
-        rule: Rule | Callable[[Array], Any] | None,
+        rule: Rule | Callable[[Array], ArrayLike] | None,
         truth: Model,
-        values: Mapping[Any, Any] | None = None,
+        values: Mapping[Basic, object] | None = None,
     ) -> None:
-        self.solver: Solver = checked_spine(candidates, rule, truth, values or {})
-        self.name = "Problem"
-        self.settings: Mapping[str, Any] = {"N": self.solver.size, "candidates": self.solver.count}
+        from postselect.statement import checked_engine
 
-    @classmethod
-    def from_solver(cls, solver: Solver, name: str, settings: Mapping[str, Any]) -> "Problem":
-        """A ready-made problem. Its `settings` become attributes, such as `.threshold`."""
-        problem = cls.__new__(cls)
-        vars(problem).update(settings, solver=solver, name=name, settings=settings)
-        return problem
+        engine = checked_engine(candidates, rule, truth, values or {})
+        settings = {"N": engine.size, "candidates": len(candidates)}
+        self._freeze(engine, "Problem", settings, "")
+
+    def _freeze(self, solver: Solver, name: str, settings: Mapping[str, Any], note: str) -> None:
+        object.__setattr__(self, "solver", solver)
+        object.__setattr__(self, "name", name)
+        object.__setattr__(self, "note", note)
+        object.__setattr__(self, "settings", MappingProxyType(dict(settings)))
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in vars(self).get("settings", ()):
+            raise AttributeError(f"this problem has no {name!r}")
+        return self.settings[name]
 
     def __repr__(self) -> str:
         shown = (
@@ -68,22 +104,29 @@ class Problem:
         )
         return f"{self.name}({', '.join(shown)})"
 
-    def select(self, x: ArrayLike) -> Any:
+    def select(self, x: ArrayLike) -> Label:
         """The selected candidate for (N,) data, or one for each row of (batch, N) data."""
         batch, single = self._data(x)
-        selected = self.solver.select(batch)
-        if single:
-            return selected[0] if selected.ndim > 1 else int(selected[0])
-        return selected
+        self._require_noise("the selection", self.solver.reads_noise)
+        selected = self.solver.keys.selected(self.solver.select(batch))
+        return first_label(selected) if single else selected
 
     def probabilities(
-        self, phi: ArrayLike, dps: int | None = None, *, samples: int | None = None, seed: int = 0
-    ) -> Any:
+        self,
+        phi: ArrayLike,
+        dps: int | None = None,
+        *,
+        sigma: float | None = None,
+        samples: int | None = None,
+        seed: int = 0,
+    ) -> Probabilities | SupportProbabilities:
         """p_k of (10). `.log` holds their logarithms, and `.se` their errors if sampled."""
+        solver = self.solver.at_sigma(sigma)
         with working_digits(dps):
-            return self.solver.probabilities(self._phi(phi, dps), _effort(dps, samples, seed))
+            found = solver.probabilities(_phi(solver, phi, dps), _effort(dps, samples, seed))
+        return found.in_units(solver.units)
 
-    def derive(self, interpretation: str) -> Any:
+    def derive(self, interpretation: str) -> ByLabel[Derivation]:
         """For each candidate, the log pdf, score, Hessian, A and B as SymPy expressions."""
         return self.solver.derive(choose(interpretation, "interpretation", INTERPRETATIONS))
 
@@ -97,15 +140,19 @@ class Problem:
         seed: int = 0,
     ) -> Estimate:
         """Select, then estimate. With no maximum, one vector raises and a batch flags the row."""
-        interpretation = _interpretation_of(estimator)
+        interpretation, solver = _interpretation_of(estimator), self.solver
+        uses_noise = solver.reads_noise or not (interpretation == "naive" or solver.is_fixed)
         with working_digits(dps):
             batch, single = self._data(x, dps)
-            estimate = self.solver.estimate(batch, interpretation, _effort(dps, samples, seed))
-            if single and not estimate.converged[0]:
+            self._require_noise(f"the {estimator.upper()} estimate", uses_noise)
+            estimate = solver.estimate(batch, interpretation, _effort(dps, samples, seed))
+            if single and not np.all(estimate.converged):
                 raise ConvergenceError(
                     f"{estimator.upper()} has no maximum at this x, or reached none; x may lie on "
                     "the edge of its selection region, or the maximum on that of the parameters"
                 )
+            if uses_noise and solver.noise is not None:
+                estimate = replace(estimate, sigma=solver.noise.used)
             return estimate.only_row() if single else estimate
 
     def bound(
@@ -114,37 +161,53 @@ class Problem:
         interpretation: str,
         dps: int | None = None,
         *,
+        sigma: float | None = None,
         samples: int | None = None,
         seed: int = 0,
     ) -> Bound:
         """The PS-MCRB (63), with each candidate's pseudo-true vector, A, B and MCRB (58)."""
+        solver = self.solver.at_sigma(sigma)
         interpretation = choose(interpretation, "interpretation", INTERPRETATIONS)
         with working_digits(dps):
             effort = _effort(dps, samples, seed)
-            return self.solver.bound(self._phi(phi, dps), interpretation, effort)
+            bound = solver.bound(_phi(solver, phi, dps), interpretation, effort)
+        if not (units := solver.units):
+            return bound
+        plain = bound.models
+        models = solver.keys.lookup(lambda label: replace(plain.at(label), units=units))
+        return replace(bound, models=models, units=units)
 
     def biased_bound(
-        self, phi: ArrayLike, estimator: str, *, samples: int | None = None, seed: int = 0
+        self,
+        phi: ArrayLike,
+        estimator: str,
+        *,
+        sigma: float | None = None,
+        samples: int | None = None,
+        seed: int = 0,
     ) -> BiasedBound:
         """A lower bound on this estimator's MSE that holds whatever its bias."""
-        effort = _effort(None, samples, seed)
-        return self._if_finite(BiasedBound, self.solver.biased_bound, phi, estimator, effort)
+        solver = self.solver.at_sigma(sigma)
+        return BiasedBound(**_total(solver, phi, estimator, True, _effort(None, samples, seed)))
 
     def risk(
-        self, phi: ArrayLike, estimator: str, *, samples: int | None = None, seed: int = 0
+        self,
+        phi: ArrayLike,
+        estimator: str,
+        *,
+        sigma: float | None = None,
+        samples: int | None = None,
+        seed: int = 0,
     ) -> Risk:
         """The MSE (61) and bias. If the MSE is infinite, the result says why."""
-        risk = self._if_finite(Risk, self.solver.risk, phi, estimator, _effort(None, samples, seed))
+        solver = self.solver.at_sigma(sigma)
+        risk = Risk(**_total(solver, phi, estimator, False, _effort(None, samples, seed)))
         if risk.finite:
             return risk
-        trials = samples or (2**10 if self.solver.is_sampled else 2**13)
+        trials = samples or (2**10 if solver.is_slow else 2**13)
         interpretation = _interpretation_of(estimator)
-        errors = Trials(self.solver, self._phi(phi), interpretation, trials, seed).run(warn=False)
-        return replace(
-            risk,
-            quantiles=errors.quantiles,
-            accuracy=f"the quantiles of ‖φ̂ − φ‖ are from {trials:,} trials",
-        )
+        errors = Trials(solver, _phi(solver, phi), interpretation, trials, seed).run(warn=False)
+        return replace(risk, quantiles=errors.quantiles, trials=trials)
 
     def simulate(
         self,
@@ -153,14 +216,16 @@ class Problem:
         trials: int = 10**6,
         seed: int = 0,
         *,
+        sigma: float | None = None,
         jobs: int | None = None,
         progress: bool | None = None,
     ) -> Simulation:
         """The MSE and bias by Monte Carlo. A seed gives the same result for any `jobs`."""
+        solver = self.solver.at_sigma(sigma)
         trials = whole_number(trials, "trials", least=2, most=MAX_TRIALS)
         seed, interpretation = whole_number(seed, "seed", least=0), _interpretation_of(estimator)
-        run = Trials(self.solver, self._phi(phi), interpretation, trials, seed, jobs, progress)
-        return run.run()
+        run = Trials(solver, _phi(solver, phi), interpretation, trials, seed, jobs, progress)
+        return replace(run.run(), units=solver.units)
 
     def infer(
         self,
@@ -168,53 +233,33 @@ class Problem:
         level: float = 0.95,
         contrasts: ArrayLike | None = None,
         bias_bounds: ArrayLike | None = None,
-    ) -> Any:
+    ) -> Inference | list[Inference]:
         """Intervals, p-values and median-unbiased estimates that hold given the selection.
 
         `contrasts` has a row for each linear function of E[x] to take in place of the default
         targets. `bias_bounds` is for Lepski's rule. A batch gives a list of results.
         """
-        from postselect.inference import infer
-
         batch, single = self._data(x)
-        found = [infer(self, row, level, contrasts, bias_bounds) for row in batch]
+        if not positive_number(level, "level") < 1:
+            raise InputError(f"level must lie between 0 and 1, such as 0.95, not {level}")
+        weights = None if contrasts is None else self._contrasts(contrasts)
+        bounds = None if bias_bounds is None else as_array(bias_bounds, "bias_bounds")
+        self._require_noise("an interval")
+        found = infer(self.solver, batch, float(level), weights, bounds, _entry_names(x))
         return found[0] if single else found
 
-    def fixed(self, k: Any) -> "Problem":
+    def fixed(self, k: ArrayLike) -> Problem:
         """Candidate k, whatever the data: MSL is then the MML (5), and `bound` the MCRB (6)."""
-        try:
-            solver = self.solver.fixed(k)
-        except (IndexError, TypeError) as error:
-            raise InputError(f"k is not a candidate: {error}") from None
-        return Problem.from_solver(solver, self.name, {**self.settings, "always": k})
+        solver = self.solver.fixed(self.solver.keys.label(k))
+        return ReadyMade(solver, self.name, {**self.settings, "always": k})
 
-    def oracle(self, phi: ArrayLike) -> "Problem":
+    def oracle(self, phi: ArrayLike) -> Problem:
         """The true candidate, fixed: MSL is then the oracle ML (27), and `bound` the oracle CRB."""
-        return self.fixed(self.solver.true_candidate(self._phi(phi)))
+        return self.fixed(self.solver.true_label(_phi(self.solver, phi)))
 
-    def _if_finite(
-        self, kind: type[T], compute: Callable[..., T], phi: Any, estimator: str, effort: Effort
-    ) -> T:
-        phi, interpretation = self._phi(phi), _interpretation_of(estimator)
-        reason = self.solver.infinite_mse(phi, interpretation)
-        if not reason:
-            try:
-                return compute(phi, interpretation, effort)
-            except InfiniteMSE as error:
-                reason = str(error)
-
-        def matrix(core: Array) -> Array:
-            check_dense(len(phi))
-            return np.full((len(phi), len(phi)), core)
-
-        return kind(
-            parts={"matrix": Quantity(np.inf), "bias": Quantity(np.full(len(phi), np.nan))},
-            lift=Lift(matrix=matrix, trace=float),
-            estimator=estimator.lower(),
-            reason=reason,
-            method="the shape of the regions, or of the errors' tails",
-            accuracy="",
-        )
+    def _require_noise(self, what: str, depends: bool = True) -> None:
+        if depends and self.solver.noise is not None:
+            self.solver.noise.require(what)
 
     def _data(self, x: ArrayLike, dps: int | None = None) -> tuple[Array, bool]:
         """x as a batch, and whether it was one vector."""
@@ -226,11 +271,67 @@ class Problem:
             raise InputError(f"x must have shape ({size},) or (batch, {size}), not {data.shape}")
         return np.atleast_2d(data), data.ndim == 1
 
-    def _phi(self, phi: ArrayLike, dps: int | None = None) -> Array:
-        size, allow_complex = self.solver.dimension, self.solver.complex_phi
-        vector = as_vector(phi, "phi", size, exact=dps is not None, allow_complex=allow_complex)
-        self.solver.check_phi(vector)
-        return vector
+    def _contrasts(self, contrasts: ArrayLike) -> Array:
+        size = self.solver.size
+        rows = as_array(contrasts, "contrasts", allow_complex=self.solver.complex_data)
+        rows = np.atleast_2d(rows.T if rows.shape == (size, 1) else rows)
+        if rows.shape[1:] != (size,):
+            raise InputError(
+                f"contrasts has shape {rows.shape}; give one row of {size} weights on E[x] for "
+                "each target"
+            )
+        return rows
+
+
+@dataclass(frozen=True, init=False, repr=False, eq=False)
+class ReadyMade(Problem):
+    """A problem from its solver, its name and the settings that it shows."""
+
+    def __init__(
+        self, solver: Solver, name: str, settings: Mapping[str, Any], note: str = ""
+    ) -> None:
+        self._freeze(solver, name, settings, note)
+
+
+def _total(
+    solver: Solver, given: ArrayLike, estimator: str, as_bound: bool, effort: Effort
+) -> dict[str, Any]:
+    """The fields of a risk or a biased bound, which may be infinite."""
+    phi, interpretation, reason = _phi(solver, given), _interpretation_of(estimator), ""
+    try:
+        if solver.has_outer_edge(phi, interpretation):
+            raise infinite.InfiniteMSE(infinite.OUTER_EDGE)
+        total = solver.risk(phi, interpretation, as_bound, effort)
+    except infinite.InfiniteMSE as error:
+        total, reason = _infinite(len(phi)), str(error)
+    own = {"estimator": estimator.lower(), "reason": reason, "units": solver.units}
+    return total.as_total() | own
+
+
+def _phi(solver: Solver, phi: ArrayLike, dps: int | None = None) -> Array:
+    size, allow_complex = solver.dimension, solver.complex_phi
+    vector = as_vector(phi, "phi", size, exact=dps is not None, allow_complex=allow_complex)
+    solver.check_phi(vector)
+    return vector
+
+
+def _entry_names(x: ArrayLike) -> list[str] | None:
+    """A Series' index, or the columns of a DataFrame of rows, where they are text."""
+    axes = getattr(x, "axes", [()])
+    labels = list(axes[0] if len(axes[-1]) == 1 else axes[-1])
+    return labels if labels and all(isinstance(label, str) for label in labels) else None
+
+
+def _infinite(size: int) -> Total:
+    def matrix(core: Array) -> Array:
+        check_dense(size)
+        return np.full((size, size), core)
+
+    return Total(
+        parts={"matrix": Quantity(np.array(np.inf)), "bias": Quantity(np.full(size, np.nan))},
+        lift=Lift(matrix=matrix, trace=np.float64),
+        route=Route("the shape of the regions, or of the errors' tails", 0),
+    )
 
 
 def _interpretation_of(estimator: str) -> str:

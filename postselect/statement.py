@@ -1,59 +1,71 @@
 """Checks on a user's statement of a problem, where a slip would give wrong numbers silently."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from postselect.numeric.arrays import Array
-from postselect.numeric.selection.solver import Effort
-from postselect.numeric.selection.spine import Spine
+from postselect.numeric.candidates.stated import Stated, Values
+from postselect.numeric.events.rules import Fixed, RuleSelector
+from postselect.numeric.selection.engine import Engine
 from postselect.symbolic.errors import InputError
 from postselect.symbolic.models.model import Model
 from postselect.symbolic.selection.interpretations import Candidate
-from postselect.symbolic.selection.rules import Rule, always
+from postselect.symbolic.selection.rules import Rule
 
 DRAWS = 4096
 
 
-def checked_spine(
-    candidates: Sequence[Candidate], rule: Any, truth: Model, values: Mapping[Any, Any]
-) -> Spine:
+def checked_engine(
+    candidates: Sequence[Candidate],
+    rule: Rule | Callable[[Array], ArrayLike] | None,
+    truth: Model,
+    values: Values,
+) -> Engine:
     if not isinstance(candidates, Sequence) or not candidates:
         raise InputError("candidates must be a list of at least one ps.Candidate(model, phi)")
     if not all(isinstance(candidate, Candidate) for candidate in candidates):
         raise InputError("candidates must hold ps.Candidate(model, phi) objects")
     if not isinstance(truth, Model):
         raise InputError(f"truth must be a ps.Model, not {truth!r}")
-    if rule is None and len(candidates) == 1:
-        rule = always(0)
-    if not isinstance(rule, Rule):
-        if not callable(rule):
+    if not (isinstance(rule, Rule) or callable(rule) or (rule is None and len(candidates) == 1)):
+        raise InputError("rule must be a ps.Rule, or a function from (batch, N) data to indices")
+    stated = CheckedStated(list(candidates), truth, dict(values))
+    for k, assumed in enumerate(stated.each):
+        if assumed.model.size != stated.size:
             raise InputError(
-                "rule must be a ps.Rule, or a function from (batch, N) data to indices"
-            )
-        rule = Rule(rule)
-    if len(candidates) == 1:
-        rule = replace(always(0), select=rule.select)
-    spine = StatedSpine(list(candidates), rule, truth, dict(values))
-    for region in spine.regions:
-        if region.model.size != spine.size:
-            raise InputError(
-                f"candidate {region.k} describes data of length {region.model.size}, "
-                f"but truth describes data of length {spine.size}"
+                f"candidate {k} describes data of length {assumed.model.size}, "
+                f"but truth describes data of length {stated.size}"
             )
         with np.errstate(all="ignore"):
-            (length,) = region.phi(np.ones(region.model.dimension)).shape
-        if length != spine.dimension:
+            (length,) = assumed.phi(np.ones(assumed.dimension)).shape
+        if length != stated.dimension:
             raise InputError(
-                f"candidate {region.k}'s phi has {length} entries, "
-                f"but truth has {spine.dimension} real parameters; a complex one counts as two"
+                f"candidate {k}'s phi has {length} entries, "
+                f"but truth has {stated.dimension} real parameters; a complex one counts as two"
             )
-    return spine
+    if rule is None or len(candidates) == 1:
+        return Engine(Fixed(stated, np.array(0)))
+    return Engine(CheckedRule(stated, rule if isinstance(rule, Rule) else Rule(rule)))
 
 
-class StatedSpine(Spine):
+class CheckedStated(Stated):
+    @property
+    def can_draw(self) -> bool:
+        return self.truth.uniforms is not None or self.truth.model.sampler is not None
+
+    def check_phi(self, phi: Array) -> None:
+        if not self.can_draw:
+            return
+        with np.errstate(all="ignore"):
+            x = self.draw(phi.astype(float), 1, np.random.default_rng(0))
+            if not np.isfinite(self.truth.log_pdf(x[0], phi.astype(float))):
+                raise InputError(f"phi = {phi} lies outside the true family's parameter space")
+
+
+class CheckedRule(RuleSelector):
+    candidates: CheckedStated
     _is_rowwise = False
 
     def select(self, x: Array) -> Array:
@@ -70,19 +82,14 @@ class StatedSpine(Spine):
         return selected
 
     def check_phi(self, phi: Array) -> None:
-        """φ must be allowed, and a rule's formula must describe what its `select` does."""
+        """A rule's formula must describe what its `select` does."""
+        super().check_phi(phi)
+        if not (self.rule.is_exact and self.candidates.can_draw):
+            return
         phi = phi.astype(float)
-        if self.truth.uniforms is None and self.truth.model.sampler is None:
-            return
-        with np.errstate(all="ignore"):
-            x = self.draw(phi, DRAWS if self.rule.is_exact else 1, np.random.default_rng(0))
-            allowed = np.isfinite(self.truth.log_pdf(x[0], phi))
-        if not allowed:
-            raise InputError(f"phi = {phi} lies outside the true family's parameter space")
-        if not self.rule.is_exact:
-            return
-        stated = np.asarray(self.probabilities(phi, Effort()))
-        seen = np.bincount(self.select(x), minlength=self.count) / DRAWS
+        x = self.candidates.draw(phi, DRAWS, np.random.default_rng(0))
+        stated = np.exp([event.p.value(phi[None])[0] for event in self.known])
+        seen = np.bincount(self.select(x), minlength=len(stated)) / DRAWS
         slack = 6 * np.sqrt(np.abs(stated * (1 - stated)) / DRAWS) + 8 / DRAWS
         if not (abs(stated.sum() - 1) < 1e-7 and np.all(np.abs(seen - stated) < slack)):
             raise InputError(

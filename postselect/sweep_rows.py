@@ -20,7 +20,7 @@ from postselect.problem import Problem
 from postselect.symbolic.errors import InputError, LimitError
 from postselect.symbolic.models.model import Model
 from postselect.symbolic.models.parameters import named_symbols
-from postselect.symbolic.selection.interpretations import ESTIMATORS
+from postselect.symbolic.selection.names import ESTIMATORS
 
 Measured = tuple[Any, Any]
 """A value, and its standard error or None."""

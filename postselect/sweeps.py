@@ -15,7 +15,7 @@ from postselect.problem import Problem
 from postselect.sweep_rows import Request, Row, model_row, problem_row
 from postselect.symbolic.errors import InputError
 from postselect.symbolic.models.model import Model
-from postselect.symbolic.selection.interpretations import ESTIMATORS, choose
+from postselect.symbolic.selection.names import ESTIMATORS, choose
 
 SHOWN_CANDIDATES = 8
 MAX_MODEL_TRIALS = 10**7

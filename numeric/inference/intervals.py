@@ -1,38 +1,29 @@
 """Intervals, p-values and median-unbiased estimates that hold given the selection."""
 
-from collections.abc import Sequence
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from postselect.numeric.arrays import Array, as_array
-from postselect.numeric.inference.offsets import Offsets
+from postselect.numeric.arrays import Array
+from postselect.numeric.inference.pieces import Pieces
+from postselect.numeric.inference.targets import Targets
 from postselect.numeric.inference.truncated import limits_and_p_value
+from postselect.numeric.noise import Level
 from postselect.numeric.report import Report
-from postselect.symbolic.errors import InputError
+from postselect.numeric.routes import Route
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure, SubFigure
+    from pandas import DataFrame
 
 MOST_PLOTTED = 60
-
-
-@dataclass(frozen=True)
-class Targets:
-    """Gaussian estimates of linear targets, and how far each can move and keep the selection.
-
-    An estimate moves while the part of the data that is independent of it stays fixed. `offsets`
-    are in units of its `sd`.
-    """
-
-    names: Sequence[str]
-    estimate: Array
-    sd: Array
-    offsets: Offsets
-    method: str = "truncated normal, on the exact selection region"
-    accuracy: str = "about 1e-10, relative; near an edge, the digits that x leaves to its margin"
-    note: str = ""
-    bias_index: tuple[int, int] | None = None
-    """(j, J), where bias bounds come one per candidate and the j-th of J applies."""
+SIDES = np.array([-1.0, 1.0])
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -40,11 +31,9 @@ class Inference(Report):
     """One row per target. `estimate`, `sd` and the `naive_` fields ignore the selection.
 
     `theta_interval` is `interval` widened by the user's bias bounds, and None without them.
+    `selected_names` are the names of the default targets, and `parameters` their places in θ.
     """
 
-    selected: Any
-    targets: Sequence[str]
-    level: float
     estimate: Array
     sd: Array
     median: Array
@@ -53,18 +42,61 @@ class Inference(Report):
     log_p_value: Array
     naive_interval: Array
     naive_p_value: Array
-    theta_interval: Array | None
-    note: str
-    method: str
-    accuracy: str
+    route: Route
+    selected: int | Array
+    selected_names: Sequence[str]
+    parameters: Array | None
+    targets: Sequence[str]
+    level: float
+    sigma: Level
+    remark: str
+    theta_interval: Array | None = None
 
     shown = (
         *("selected", "targets", "level", "estimate", "sd", "median", "interval", "p_value"),
         *("log_p_value", "naive_interval", "naive_p_value", "theta_interval"),
-        *("note", "method", "accuracy"),
+        *("sigma", "note", "method", "accuracy"),
     )
 
-    def plot(self, ax: Any = None) -> Any:
+    @property
+    def method(self) -> str:
+        return self.route.method
+
+    @property
+    def accuracy(self) -> str:
+        return self.route.accuracy
+
+    @property
+    def note(self) -> str:
+        notes = [self.remark if len(self.sd) else "the selected model has no coefficients"]
+        if tied := [self.targets[i] for i in np.flatnonzero(np.isnan(self.median)).tolist()]:
+            notes.append(
+                "the data lie on the edge of the selection to within rounding, as in a tie, and so "
+                f"say nothing about {', '.join(tied[:5])}{', ...' if tied[5:] else ''}"
+            )
+        return "; ".join(filter(None, notes))
+
+    def columns(self) -> dict[str, Array]:
+        """The numbers for each target, under the names that tables give them."""
+        found = {"estimate": self.estimate, "median": self.median}
+        for prefix, interval, p_value in (
+            ("", self.interval, self.p_value),
+            ("naive_", self.naive_interval, self.naive_p_value),
+            ("theta_", self.theta_interval, None),
+        ):
+            if interval is not None:
+                found |= {f"{prefix}lower": interval[:, 0], f"{prefix}upper": interval[:, 1]}
+            if p_value is not None:
+                found[f"{prefix}p_value"] = p_value
+        return found
+
+    def summary(self) -> DataFrame:
+        """The same as a DataFrame, indexed by target."""
+        import pandas as pd
+
+        return pd.DataFrame(self.columns(), pd.Index(self.targets, name="target"))
+
+    def plot(self, ax: Axes | None = None) -> Figure | SubFigure:
         """Draw the naive and the corrected intervals, and return the figure."""
         shown = slice(MOST_PLOTTED)
         names = self.targets[shown]
@@ -104,43 +136,24 @@ class Inference(Report):
         return ax.figure
 
 
-def summarise(targets: Targets, selected: Any, level: float, bias_bounds: Any = None) -> Inference:
-    estimate, sd = targets.estimate, targets.sd
-    limits, log_p = limits_and_p_value(targets.offsets, -estimate / sd, level)
+def solved(
+    groups: Iterable[tuple[Targets, Pieces]], count: int, level: float
+) -> Iterator[tuple[Array, Array, Array, Array, Array, Array, Array, Array, Route]]:
+    """For each of `count` rows, the first fields of its `Inference`. All are solved together."""
+    groups = list(groups)
+    if not groups:
+        return
+    every = [targets for targets, _ in groups]
+    rows = np.concatenate([t.rows.repeat(t.estimate.shape[1]) for t in every])
+    estimate = np.concatenate([t.estimate.ravel() for t in every])
+    sd = np.concatenate([np.broadcast_to(t.sd, t.estimate.shape).ravel() for t in every])
+    pieces = Pieces.joined([pieces for _, pieces in groups])
+    limits, log_p = limits_and_p_value(pieces, -estimate / sd, level)
     limits = estimate[:, None] + sd[:, None] * limits
-    interval, sides = limits[:, [0, 2]], np.array([-1.0, 1.0])
-    notes = [targets.note if len(sd) else "the selected model has no coefficients"]
-    if tied := [targets.names[i] for i in np.flatnonzero(np.isnan(limits[:, 1])).tolist()]:
-        notes.append(
-            "the data lie on the edge of the selection to within rounding, as in a tie, and so say "
-            f"nothing about {', '.join(tied[:5])}{', ...' if tied[5:] else ''}"
-        )
-    widened = None if bias_bounds is None else interval + sides * _bias(bias_bounds, targets)
-    return Inference(
-        selected=selected,
-        targets=targets.names,
-        level=level,
-        estimate=estimate,
-        sd=sd,
-        median=limits[:, 1],
-        interval=interval,
-        p_value=np.exp(log_p),
-        log_p_value=log_p,
-        naive_interval=estimate[:, None] - ndtri((1 - level) / 2) * sd[:, None] * sides,
-        naive_p_value=2 * ndtr(-np.abs(estimate / sd)),
-        theta_interval=widened,
-        note="; ".join(filter(None, notes)),
-        method=targets.method,
-        accuracy=targets.accuracy,
-    )
-
-
-def _bias(bias_bounds: Any, targets: Targets) -> Array:
-    bounds = as_array(bias_bounds, "bias_bounds")
-    index, count = targets.bias_index or (slice(None), len(targets.sd))
-    if bounds.shape not in ((), (count,)) or (bounds < 0).any():
-        raise InputError(
-            f"bias_bounds must be one number or {count}, one for each "
-            f"{'candidate' if targets.bias_index else 'target'}, and not negative"
-        )
-    return np.broadcast_to(bounds, count)[index].reshape(-1, 1)
+    naive = estimate[:, None] - ndtri((1 - level) / 2) * sd[:, None] * SIDES
+    columns = estimate, sd, limits[:, 1], limits[:, ::2], np.exp(log_p), log_p, naive
+    order = np.argsort(rows, kind="stable")
+    a, b, c, d, e, f, g, h = (c[order] for c in (*columns, 2 * ndtr(-np.abs(estimate / sd))))
+    route, ends = Route.worst(t.route for t in every), np.cumsum(np.bincount(rows, None, count))
+    for own in map(slice, [0, *ends.tolist()], ends.tolist()):
+        yield a[own], b[own], c[own], d[own], e[own], f[own], g[own], h[own], route

@@ -6,18 +6,22 @@ from collections.abc import Callable
 import numpy as np
 
 from postselect.numeric.arrays import Array
+from postselect.numeric.routes import Route
 from postselect.symbolic.errors import ConvergenceError, InputError
 
 STEP = 0.005
+FINEST = 2e-5
 NEAR = 12.0
-"""Within NEAR deviations of the estimate and of zero, the grid's spacing is STEP."""
+"""Within NEAR deviations of the estimate and of zero, the grid is even."""
 FARTHEST = 1e18
 MAX_EDGES = 2000
 SPLIT = 16
 
-RESOLUTION = (
-    f"edges to machine precision; a piece of the region, or a gap, can be missed if narrower than "
-    f"{STEP} sd, or beyond {NEAR:g} sd than {STEP:.1%} of its distance from the estimate"
+ROUTE = Route(
+    "truncated normal, on a region found by line search",
+    1e-10,
+    caveat=f"a piece of the region, or a gap, can be missed if narrower than {STEP} sd and than a "
+    f"quarter of those found, or beyond {NEAR:g} sd than {STEP:.1%} of its distance",
 )
 
 
@@ -25,18 +29,29 @@ def search(keeps: Callable[[Array], Array], null: float) -> Array:
     """The (m, 2) intervals of offsets, in standard deviations, at which `keeps` is true.
 
     The p-value rests on the region around `null`. A limit lies about 1/margin away, so a narrow
-    margin sends the search far out. Past its reach, the region is taken to go on as it is.
+    margin sends the search far out. Past its reach, the region is taken to go on as it is. A narrow
+    piece shows that others may be as narrow, and makes the search finer.
     """
-    even = STEP * np.arange(-round(NEAR / STEP), round(NEAR / STEP) + 1)
+    step, reach = STEP, 100 + 2 * abs(null)
     close = np.geomspace(1e-15, STEP, 64)
-    reach = 100 + 2 * abs(null)
-    grid = np.concatenate([even, null + even, close, -close, _outward(NEAR, reach)])
-    intervals = _intervals(keeps, np.unique(grid))
-    margin = np.abs(intervals).min(initial=np.inf)
-    needed = min(200 / max(margin, 1 / FARTHEST), FARTHEST)
-    if needed <= reach:
-        return intervals
-    return _intervals(keeps, np.unique(np.concatenate([grid, _outward(reach, needed)])))
+    while True:
+        even = step * np.arange(-round(NEAR / step), round(NEAR / step) + 1)
+        grid = np.concatenate([even, null + even, close, -close, _outward(NEAR, reach)])
+        intervals = _intervals(keeps, np.unique(grid))
+        margin = np.abs(intervals).min(initial=np.inf)
+        farther = min(200 / max(margin, 1 / FARTHEST), FARTHEST)
+        widths = np.diff(intervals.ravel())
+        # What is as narrow as rounding is a tie, and no feature of the region.
+        finer = widths[widths > 1e-9].min(initial=np.inf) / 4
+        own = np.ptp(intervals[np.searchsorted(intervals[:, 1], 0)])
+        if 1e-9 < own < 2 * FINEST:
+            raise ConvergenceError(
+                f"the piece of the region that holds x is only {own:.1e} sd wide, and a search "
+                "could miss others like it; give the rule a `line`"
+            )
+        if farther <= 1.01 * reach and max(finer, FINEST) >= step / 1.01:
+            return intervals
+        step, reach = min(step, max(finer, FINEST)), max(reach, farther)
 
 
 def _outward(start: float, end: float) -> Array:

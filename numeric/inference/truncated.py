@@ -11,7 +11,7 @@ import numpy as np
 from scipy.special import erfcx, ndtri
 
 from postselect.numeric.arrays import Array
-from postselect.numeric.inference.offsets import Offsets
+from postselect.numeric.inference.pieces import Pieces
 from postselect.symbolic.errors import ConvergenceError
 
 FARTHEST = 1e140  # Offsets past this count as infinite; their squares stay finite.
@@ -21,7 +21,7 @@ MAX_STEPS = 200
 BLOCK = 2**13  # Intervals handled at once, so that a block stays in cache.
 
 
-def limits_and_p_value(region: Offsets, null: Array, level: float) -> tuple[Array, Array]:
+def limits_and_p_value(region: Pieces, null: Array, level: float) -> tuple[Array, Array]:
     """Each row's (lower limit, median-unbiased estimate, upper limit), and log p for m = `null`.
 
     A row whose draw lies exactly on an end of its region says nothing about m. It gets the whole

@@ -1,1 +1,1 @@
-"""The spine: estimates, bounds and risks for any candidates and any rule."""
+"""The one engine: estimates, bounds, risks and simulations, over any selector."""

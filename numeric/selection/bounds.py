@@ -1,295 +1,193 @@
-"""Pseudo-true vectors, A, B, the k-th PS-MCRB (58) and the total (63), for any interpretation."""
+"""The PS-MCRB (63), and each candidate's part in it, under any interpretation."""
 
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeVar
+from functools import partial
 
 import numpy as np
 
 from postselect.numeric.arrays import Array, exp, is_exact, to_mpmath, working_digits
-from postselect.numeric.linalg import sandwich, solve
-from postselect.numeric.models.information import Evaluation, evaluate
-from postselect.numeric.newton import Jet
-from postselect.numeric.quantities import NUDGE, Lookup, Probabilities, Quantity
-from postselect.numeric.selection import clouds, formulas
-from postselect.numeric.selection.conditional import Law, MomentLaw, PointLaw, SampledTruth
-from postselect.numeric.selection.fits import fit
-from postselect.numeric.selection.regions import Probability, Region, flat, square
-from postselect.numeric.selection.results import Bound, RegionBound, Total
-from postselect.numeric.selection.solver import SAMPLED, TARGET_ERROR, Effort
+from postselect.numeric.quantities import SCRAMBLINGS, Quantity
+from postselect.numeric.routes import SAMPLING, BarelyReached, Effort, Route
+from postselect.numeric.selection.fits import PARTS, region_parts
+from postselect.numeric.selection.keys import Label
+from postselect.numeric.selection.results import RegionBound
+from postselect.numeric.selection.selector import Event, Parametrised, Parts, Selector
+from postselect.numeric.selection.totals import Sums, sum_63
+from postselect.numeric.selection.truth import Truth
+from postselect.numeric.selection.weights import Weights, members, resolved, truths
 from postselect.symbolic.errors import ConvergenceError, DerivationError
-from postselect.symbolic.selection.interpretations import has_affine_score
 
-if TYPE_CHECKING:
-    from postselect.numeric.selection.spine import Spine
-
-T = TypeVar("T", bound=Total)
-
-PARTS = ("pseudo_true", "A", "B", "mcrb")
-FAR_TAIL = -30.0
-"""Below this log p_k, conditional moments lose digits in float64, and go through mpmath."""
 UNDERFLOW = -745.0
-MAY_OMIT = np.log(1e-4)
-"""A sampled region less likely than this may be left out, with a note, if it cannot be resolved."""
+MAY_OMIT = 1e-4
+"""A region less likely than this may be left out, with a note, if it cannot be resolved."""
+SHARE_ERROR = 0.2
+"""The relative standard error that a support's probability may have, to weigh its signs."""
 
 
-class BarelyReached(ConvergenceError):
-    """More samples may resolve the region."""
+class NoPseudoTrue(ConvergenceError):
+    """One candidate has no bound. The others may."""
 
 
-class Conditioning:
-    """The truth at φ: each region's probability, and the law of the data given that region."""
-
-    def __init__(self, spine: "Spine", phi: Array, effort: Effort) -> None:
-        self.spine, self.phi, self.effort = spine, phi, effort
-        self.samples = effort.samples or clouds.default_samples(spine.size)
-
-    @cached_property
-    def sampled(self) -> SampledTruth:
-        self.effort.refuse_digits()
-        spine = self.spine
-        return SampledTruth(spine.truth, self.phi, spine.select, self.samples, self.effort.seed)
-
-    @cached_property
-    def log_p(self) -> Quantity:
-        spine = self.spine
-        if spine.rule.is_exact:
-            return Quantity(np.concatenate([p.value(self.phi[None]) for p in spine.true_log_p]))
-        found = [self.sampled.cloud(k) for k in range(spine.count)]
-        logs = np.array([cloud.log_masses() for cloud in found]).T
-        # Rare regions are sampled apart, so the estimates do not add up to one by themselves.
-        return Quantity.gather(list(logs - np.logaddexp.reduce(logs, axis=1, keepdims=True)))
-
-    @property
-    def probabilities(self) -> Probabilities:
-        return Probabilities.from_logs(self.log_p, 1 / self.samples)
-
-    def is_exact(self, k: int) -> bool:
-        model = self.spine.candidates[k].model
-        return self.spine.free_truth is not None and has_affine_score(model)
-
-    @cached_property
-    def conventional(self) -> Evaluation | None:
-        """The MCRB (6), where one candidate is always selected and that saves sampling."""
-        spine = self.spine
-        if not spine.rule.is_exact:
-            return None
-        possible = np.flatnonzero(self.log_p.value > -np.inf).tolist()
-        if len(possible) != 1 or self.is_exact(possible[0]):
-            return None
-        model, truth = spine.regions[possible[0]].model, spine.truth
-        parts = np.split(self.phi, np.cumsum(truth.widths)[:-1])
-        values = model.values | {
-            block: part[0] if block.is_Symbol else part
-            for block, part in zip(truth.model.blocks, parts, strict=True)
-        }
-        if model.dimension:
-            with suppress(DerivationError, ConvergenceError):
-                found = evaluate(model.model, truth.model, None, values, self.effort.dps)
-                return None if "sampling" in found.method else found
-        return None
-
-    def route(self, sampled: bool) -> dict[str, Any]:
-        described = route(self.spine, sampled, self.effort)
-        if (found := self.conventional) is not None:
-            described |= {"method": found.method, "accuracy": f"about {found.accuracy:.0e}"}
-        return described
-
-    def laws(self, k: int) -> Sequence[Law]:
-        """The pooled law, followed by each scrambling's if it is sampled."""
-        if self.is_exact(k):
-            return [exact_law(self.spine, k, self.phi[None])]
-        cloud = self.sampled.cloud(k)
-        parts = [cloud.replica(r) for r in range(clouds.SCRAMBLINGS + 1)]
-        if cloud.effective_size < 2 * clouds.SCRAMBLINGS or not all(map(len, parts)):
-            raise BarelyReached(
-                f"the samples barely reach region {k}; raise samples=, or give the rule a "
-                "log_probability"
-            )
-        affine = has_affine_score(self.spine.candidates[k].model)
-        return [MomentLaw.of(part) if affine else PointLaw(part) for part in parts]
+def _events(selector: Selector, keys: Array, truth: Truth) -> Iterator[tuple[Array, Event]]:
+    return selector.events(keys, np.broadcast_to(truth.phi, (len(keys), len(truth.phi))))
 
 
-def exact_law(spine: "Spine", k: int, phi: Array) -> MomentLaw:
-    """μ and Σ from the derivatives of log p_k, for a batch of φ."""
-    assert spine.free_truth is not None
-    truth = spine.truth
-    mean, cov = truth.function([truth.model.mean, truth.model.cov])(phi)
-    log_p = Probability(spine.rule, k, spine.free_truth)(mean)
-    return MomentLaw(*formulas.conditional_moments(mean, square(cov, mean), log_p))
-
-
-def region_parts(
-    spine: "Spine",
-    k: int,
-    laws: Sequence[Law],
-    interpretation: str,
-    effort: Effort,
-    phi: Array | None = None,
-) -> dict[str, Quantity]:
-    """ϑ, A, B and the MCRB under each law. They keep the laws' batch axis; `phi` is a hint."""
-    region, pooled = spine.regions[k], laws[0]
-    interpretation = interpretation if region.is_corrected(interpretation) else "naive"
-    floor = spine.floors.without(region, interpretation, pooled.typical(), effort)
-    likelihood, start = pooled.likelihood(region.model), pooled.start(region.model)
-    costly = spine.rule.jet is not None and region.model.model.is_linear_gaussian
-    if interpretation == "selective" and costly and phi is not None:
-        # The objective is concave, and this is its maximum if the candidate holds the truth.
-        start = region.preimage(phi, start[0])[None]
-    found = fit(region, likelihood, start, interpretation, floor, effort)
-    if not found.converged.all():
-        raise ConvergenceError(
-            f"candidate {k} has no unique pseudo-true vector under the {interpretation} "
-            "interpretation, or it lies too far in a tail for the search to reach"
-        )
-
-    def log_z(r: int, theta: Array) -> Jet:
-        if interpretation == "naive":
-            return flat(np.zeros(len(theta)), theta)
-        log_pi = region.log_pi if found.tilting is None else found.tilting.replica(r).jet
-        return formulas.log_normaliser(interpretation, log_pi(theta), floor[r])
-
-    theta = found.theta
-    A, B = information(region, pooled, theta, log_z(0, theta))
-    parts = [(theta, A, B, sandwich(A, B))]
-    for r, law in enumerate(laws[1:], 1):
-        # To first order, as one scrambling alone may have no maximum.
-        own_z = log_z(r, theta)
-        slope = law.likelihood(region.model)(theta, np.arange(1))[1] - own_z[1]
-        moved = theta - NUDGE * solve(A, slope[..., None])[..., 0]
-        here = np.array(information(region, law, theta, own_z))
-        there = np.array(information(region, law, moved, log_z(r, moved)))
-        pair = there - here + (1 - NUDGE) * np.array([A, B]) + NUDGE * here
-        parts.append((moved, pair[0], pair[1], sandwich(*pair)))
-    return dict(zip(PARTS, map(Quantity.from_nudged, zip(*parts, strict=True)), strict=True))
-
-
-def information(region: Region, law: Law, theta: Array, log_z: Jet) -> tuple[Array, Array]:
-    """A and B."""
-    if not region.model.dimension:
-        return log_z[2], log_z[2]
-    return formulas.information(law.score_moments(region.model, theta), log_z)
-
-
-def total_bound(spine: "Spine", phi: Array, interpretation: str, effort: Effort) -> Bound:
-    truth = Conditioning(spine, phi, effort)
-    log_p = truth.log_p
-
-    def parts_of(k: int) -> dict[str, Quantity]:
-        if truth.conventional is not None:
-            found = vars(truth.conventional) | {"mcrb": truth.conventional.matrix}
-            return {name: Quantity(found[name]) for name in PARTS}
-        batch = region_parts(spine, k, truth.laws(k), interpretation, effort, phi)
-        return {name: part.map(lambda rows: rows[0]) for name, part in batch.items()}
-
-    parts = Lookup(spine.count, parts_of)
-    models = spine.per_candidate(lambda k: _region_bound(truth, k, interpretation, parts))
-    terms, omitted = {}, []
-    for k, weight in enumerate(log_p.value):
-        if weight < UNDERFLOW - 2.31 * (effort.dps or 0) and spine.rule.is_exact:
-            continue
-        try:
-            terms[k] = parts[k]
-        except ConvergenceError:
-            if weight > MAY_OMIT:
-                raise
-            if truth.is_exact(k) and spine.rule.jet is None:
-                terms[k] = models[k].parts
-            else:
-                omitted.append(k)
-    replicas = max(len(q.replicas) for q in (log_p, *(term["mcrb"] for term in terms.values())))
-    p = log_p.map(exp)
-    sums = [sum_63(spine, phi, p.nudged(r), terms, r) for r in range(replicas + 1)]
-    matrix, bias = map(Quantity.from_nudged, zip(*sums, strict=True))
-    return Bound(
-        parts={"matrix": matrix, "bias": bias},
-        interpretation=interpretation,
-        probabilities=truth.probabilities,
-        models=models,
-        first_order=not all(region.has_affine_map for region in spine.regions),
-        note=omission(omitted, log_p.value),
-        **truth.route(replicas > 0),
+def _no_pseudo_true(key: Array, interpretation: str) -> NoPseudoTrue:
+    return NoPseudoTrue(
+        f"candidate {key.astype(int)} has no unique pseudo-true vector under the {interpretation} "
+        "interpretation, or it lies too far in a tail for the search to reach"
     )
 
 
-def sum_63(
-    spine: "Spine", phi: Array, p: Array, terms: dict[int, Any], replica: int
-) -> tuple[Array, Array]:
-    matrix, bias = 0, 0
-    for k, term in terms.items():
-        region, theta = spine.regions[k], term["pseudo_true"].nudged(replica)
-        slope, offset = region.jacobian(theta), region.phi(theta) - phi
-        matrix += (slope @ term["mcrb"].nudged(replica) @ slope.T + np.outer(offset, offset)) * p[k]
-        bias += offset * p[k]
-    return np.asarray(matrix), np.asarray(bias)
+def resolved_parts(
+    selector: Selector, event: Event, truth: Truth, interpretation: str
+) -> tuple[Parts, Route, Array]:
+    """`region_parts`, with more digits where the moments would lose them."""
+    if not (extra := event.extra_digits(truth)):
+        return region_parts(selector, event, truth, interpretation)
+    effort = replace(truth.effort, dps=(truth.effort.dps or 16) + extra)
+    with working_digits(effort.dps):
+        precise = replace(truth, phi=to_mpmath(truth.phi), effort=effort)
+        parts, route, errors = region_parts(selector, event, precise, interpretation)
+    if not is_exact(truth.phi):
+        parts = {name: Quantity(part.value.astype(float)) for name, part in parts.items()}
+    return parts, route, 0 * errors
 
 
-def _region_bound(
-    truth: Conditioning, k: int, interpretation: str, parts: Sequence[dict[str, Quantity]]
+def total(selector: Selector, interpretation: str, truth: Truth) -> Sums:
+    """Keys that are seldom drawn are solved roughly; their errors average out."""
+    weights = Weights.of(selector, truth)
+    p = Quantity.through(exp, weights.log_p)
+    counted = weights.log_p.value > UNDERFLOW - 2.31 * (truth.effort.dps or 0)
+    is_rare = (p.value < SCRAMBLINGS / truth.samples) & (selector.listed(truth.phi) is None)
+    rough = replace(truth, effort=replace(truth.effort, rough=True))
+    omitted = ~counted & weights.route.is_sampled & (weights.resolution > 0)
+    shares, error, terms, routes = np.zeros(len(counted)), 0.0, [], [weights.route]
+    for among, source in ((counted & ~is_rare, truth), (counted & is_rare, rough)):
+        places = np.flatnonzero(among)
+        for rows, event in _events(selector, weights.keys[places], truth):
+            rows = places[rows]
+            found = _attempt(selector, event, source, interpretation, float(p.value[rows].sum()))
+            if found is None:
+                omitted[rows] = True
+                continue
+            parts, route, errors = found
+            omitted[rows] = np.isnan(errors)
+            if (failed := np.isnan(errors) & (p.value[rows] > MAY_OMIT)).any():
+                raise _no_pseudo_true(event.keys[failed.argmax()], interpretation)
+            own = p.map(partial(_kept, rows, ~np.isnan(errors)))
+            term = partial(_term, event.assumed, truth.phi, ~np.isnan(errors))
+            terms.append(Quantity.through(term, own, parts["pseudo_true"], parts["mcrb"]))
+            shares[rows] = np.trace(terms[-1].value[1:]) / len(rows)
+            error += np.nansum(p.value[rows].astype(float) * errors)
+            routes.append(route)
+    if (lost := p.value[omitted].sum()) > 10 * MAY_OMIT:
+        raise BarelyReached(f"regions of probability {lost:.1e} are unresolved; raise samples=")
+    whole = Quantity.combine(sum, terms)
+    return Sums(
+        whole.map(lambda stacked: (stacked[1:] + stacked[1:].T) / 2),
+        whole.map(lambda stacked: stacked[0]),
+        weights,
+        Route.worst(routes).plus(error),
+        omission(weights.keys[omitted], float(lost)),
+        shares,
+    )
+
+
+def _attempt(
+    selector: Selector, event: Event, truth: Truth, interpretation: str, p: float
+) -> tuple[Parts, Route, Array] | None:
+    """None if an unlikely region cannot be resolved. Float64 serves a total where it can."""
+    try:
+        found = region_parts(selector, event, truth, interpretation)
+        is_lost = np.isnan(found[2]).all() and event.extra_digits(truth)
+        return resolved_parts(selector, event, truth, interpretation) if is_lost else found
+    except ConvergenceError:
+        if p > MAY_OMIT:
+            raise
+        return None
+
+
+def _kept(rows: Array, kept: Array, p: Array) -> Array:
+    return p[rows] * kept
+
+
+def _term(
+    assumed: Parametrised, phi: Array, kept: Array, p: Array, theta: Array, mcrb: Array
+) -> Array:
+    """Some keys' share of the bias, stacked on their share of the matrix."""
+    slope = np.broadcast_to(assumed.jacobian(theta), (len(p), len(phi), assumed.dimension))
+    offsets, left = assumed.offset(theta, phi), slope @ mcrb
+    matrix, bias = sum_63(p[kept], offsets[kept], left[kept], slope[kept])
+    return np.vstack([bias, matrix])
+
+
+def omission(keys: Array, mass: float) -> str:
+    if not len(keys):
+        return ""
+    named = f"candidates {keys.tolist()}" if keys.ndim == 1 else f"{len(keys)} supports"
+    found = f"their probability is about {mass:.1e}" if mass else "no sample reached them"
+    return f"leaves out {named}, which could not be resolved; {found}"
+
+
+def of_candidate(
+    selector: Selector, point: Array, interpretation: str, effort: Effort, label: Label
 ) -> RegionBound:
-    spine, effort, log_p = truth.spine, truth.effort, truth.log_p.value[k]
-    if log_p == -np.inf and spine.rule.is_exact:
-        raise DerivationError(f"candidate {k} is never selected, so it has no bound")
-    if log_p < FAR_TAIL and truth.is_exact(k) and spine.rule.jet is None:
-        found = far_tail_parts(spine, k, truth.phi, float(log_p), interpretation, effort.dps)
+    """The k-th PS-MCRB, in the user's parameters."""
+    if not selector.is_possible(label):
+        raise DerivationError("this candidate is never selected, so it has no bound")
+    pending, blocks, route = truths(selector, point, effort), [], SAMPLING
+    while pending and route.is_sampled:
+        parts, route = _of_label(selector, label, pending.pop(), interpretation)
+        blocks.append(parts)
+    parts = {name: Quantity.mean([block[name] for block in blocks]) for name in PARTS}
+    return RegionBound(parts=parts, route=route.to_digits(effort.dps), dps=effort.dps)
+
+
+def _of_label(
+    selector: Selector, label: Label, truth: Truth, interpretation: str
+) -> tuple[Parts, Route]:
+    """A mask averages over its signs, and the spread of their ϑ counts as error."""
+    keys, shares = selector.keys.members(label), Quantity(np.ones(1))
+    if keys is None or len(keys) > 1:
+        keys, log_p = members(selector, label, truth)
+        whole = resolved(log_p, SHARE_ERROR)
+        seen = log_p.value - whole.value > np.log(1e-16)
+        keys, shares = keys[seen], Quantity.through(lambda a, b: np.exp(a[seen] - b), log_p, whole)
+    groups, routes, places = [], [], []
+    for rows, event in _events(selector, keys, truth):
+        parts, route, errors = resolved_parts(selector, event, truth, interpretation)
+        if np.isnan(errors).any():
+            raise _no_pseudo_true(event.keys[np.isnan(errors).argmax()], interpretation)
+        groups.append(_in_users_terms(event.assumed, parts))
+        routes.append(route.plus(errors.max() + selector.candidates.rounding(None, event.keys)))
+        places.append(rows)
+    order = np.argsort(np.concatenate(places))
+    stacked = [
+        Quantity.combine(lambda each: np.concatenate(each)[order], [g[name] for g in groups])
+        for name in PARTS
+    ]
+    if len(keys) == 1:
+        mixed = [part.map(lambda rows: rows[0]) for part in stacked]
     else:
-        with working_digits(effort.dps):
-            found = parts[k]
-    return RegionBound(parts=found, **truth.route(len(found["mcrb"].replicas) > 0))
+        mixed = [Quantity.through(partial(_mixture, i), shares, *stacked) for i in range(4)]
+    return dict(zip(PARTS, mixed, strict=True)), Route.worst(routes)
 
 
-def far_tail_parts(
-    spine: "Spine", k: int, phi: Array, log_p: float, interpretation: str, dps: int | None
-) -> dict[str, Quantity]:
-    """Σ is a difference of ratios of size log p, each as uncertain as log p: add those digits."""
-    digits = (dps or 16) + int(3 * np.log10(-log_p))
-    with working_digits(digits):
-        law = exact_law(spine, k, to_mpmath(phi)[None])
-        batch = region_parts(spine, k, [law], interpretation, Effort(digits))
+def _in_users_terms(assumed: Parametrised, parts: Parts) -> Parts:
+    if (scales := assumed.scales()) is None:
+        return parts
+    forward, back = scales
     return {
-        name: Quantity(part.value[0] if is_exact(phi) else part.value[0].astype(float))
-        for name, part in batch.items()
+        "pseudo_true": parts["pseudo_true"].map(assumed.parameters),
+        "A": parts["A"].map(lambda A: back.mT @ A @ back),
+        "B": parts["B"].map(lambda B: back.mT @ B @ back),
+        "mcrb": parts["mcrb"].map(lambda mcrb: forward @ mcrb @ forward.mT),
     }
 
 
-def route(spine: "Spine", sampled: bool, effort: Effort) -> dict[str, Any]:
-    if sampled:
-        return {"method": "sampling", "accuracy": SAMPLED}
-    if spine.rule.jet is not None:
-        return {"method": "quadrature", "accuracy": "about 1e-8"}
-    return {"method": "closed form", "accuracy": spine.accuracy(effort.dps), "dps": effort.dps}
-
-
-def omission(omitted: list[int], log_p: Array) -> str:
-    if not omitted:
-        return ""
-    mass = float(exp(log_p[omitted]).sum())
-    found = f"their probability is about {mass:.1e}" if mass else "no sample reached them"
-    return f"leaves out candidates {omitted}, which could not be resolved; {found}"
-
-
-def refined(compute: Callable[[Effort], T], effort: Effort, samples: int, size: int) -> T:
-    """Unless the user set `samples`, raise them up to 16-fold until the errors are small."""
-    if effort.samples:
-        return compute(effort)
-    most = 16 * samples
-    while most > samples and most * size > clouds.MAX_NUMBERS:
-        most //= 2
-    while True:
-        try:
-            result = compute(replace(effort, samples=samples))
-        except BarelyReached:
-            if samples == most:
-                raise
-            samples = min(4 * samples, most)
-            continue
-        matrix = result.parts["matrix"]
-        if matrix.se is None or samples == most:
-            return result
-        pairs = (result.trace_se, result.trace), (matrix.se.max(), matrix.value.max())
-        excess = max(se and se / (TARGET_ERROR * abs(value)) for se, value in pairs)
-        if excess <= 1:
-            return result
-        samples = min(samples << int(np.ceil(np.fmin(np.log2(1.2 * excess**2), 4))), most)
+def _mixture(part: int, shares: Array, theta: Array, A: Array, B: Array, mcrb: Array) -> Array:
+    gap = theta - shares @ theta
+    spread = gap[:, None] * gap[..., None]
+    return np.tensordot(shares, (theta, A, B + A @ spread @ A, mcrb + spread)[part], 1)

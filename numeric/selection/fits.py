@@ -1,65 +1,67 @@
-"""Maximise a region's objective: exactly, or where π_k is sampled, cloud by cloud."""
+"""Maximise log f_k − log Z_k: at data for an estimate, and under the truth for a bound."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
-from zlib import crc32
+from collections.abc import Iterator
 
 import numpy as np
 
-from postselect.numeric.arrays import Array, to_mpmath
-from postselect.numeric.newton import Jet, Objective, maximise, polish
-from postselect.numeric.quantities import NUDGE, Quantity
-from postselect.numeric.selection import clouds, formulas, smoothing
-from postselect.numeric.selection.regions import Region, corrected
-from postselect.numeric.selection.solver import TARGET_ERROR, Effort
-from postselect.numeric.selection.tilting import Tilting
+from postselect.numeric import formulas
+from postselect.numeric.arrays import Array, is_exact, to_mpmath
+from postselect.numeric.linalg import sandwich, solve
+from postselect.numeric.newton import TOLERANCE, Jet, Objective, maximise, polish
+from postselect.numeric.quantities import NUDGE, Quantity, Replicated, replica_numbers
+from postselect.numeric.routes import CLOSED_FORM, ROUNDING, Effort, Route
+from postselect.numeric.selection.keys import Lookup
+from postselect.numeric.selection.selector import (
+    NO_FLOOR,
+    Event,
+    Fit,
+    Law,
+    Parametrised,
+    Parts,
+    Selector,
+)
+from postselect.numeric.selection.truth import Truth
 
-MAX_ANCHORS = 60
-ROUGH_SAMPLES = 2**13
-SHARED, TRUSTED, LOST = 1.0, 1.2, 1.6
-"""Distances from a cloud's anchor: rows this near use it, stay with it, and may step no further."""
-
-
-@dataclass(frozen=True, eq=False)
-class Fit:
-    """Maximisers (b, d). If π_k was sampled, also each scrambling's, and the last cloud."""
-
-    theta: Array
-    converged: Array
-    replicas: Array | None = None
-    tilting: Tilting | None = None
-
-    def se_of(self, function: Callable[[Array], Array]) -> Array:
-        """The standard error of a function of θ, to first order."""
-        return Quantity(None, function(self.nudged()) / NUDGE).se
-
-    def nudged(self) -> Array:
-        assert self.replicas is not None
-        return self.theta + NUDGE * (self.replicas - self.theta)
+PARTS = ("pseudo_true", "A", "B", "mcrb")
+MAXIMUM_LIKELIHOOD = Route("maximum likelihood", 1e-13)
+ROUGH_STEP = 1e-4
+"""Newton's last step inside a total. It is still taken, which leaves about its square."""
 
 
-def fit(
-    region: Region,
-    likelihood: Objective,
-    start: Array,
-    interpretation: str,
-    log_floor: Quantity,
-    effort: Effort,
-) -> Fit:
-    if not region.is_corrected(interpretation):
-        return _fit_exactly(likelihood, start, effort.dps, from_start=False)
-    if region.rule.is_exact:
-        objective = corrected(likelihood, region.log_pi, interpretation, log_floor.value)
-        return _fit_exactly(objective, start, effort.dps, from_start=True)
-    effort.refuse_digits()
-    return _Sweeps(region, likelihood, interpretation, log_floor, start, effort).run()
+def difference(likelihood: Objective, log_z: Objective) -> Objective:
+    """What (35), (38), (51) and (52) maximise."""
+    return lambda theta, rows: formulas.minus(likelihood(theta, rows), log_z(theta, rows))
 
 
-def _fit_exactly(objective: Objective, start: Array, dps: int | None, from_start: bool) -> Fit:
-    theta, converged = maximise(objective, start, from_start=from_start)
-    if dps is None:
-        return Fit(theta, converged)
+def normaliser(log_pi: Objective, interpretation: str, floor: Array) -> Objective:
+    """log Z_k. `floor` is one number, or one for each row."""
+
+    def log_z(theta: Array, rows: Array) -> Jet:
+        own = np.asarray(floor, dtype=None if is_exact(theta) else float)
+        jet = log_pi(theta, rows)
+        return formulas.log_normaliser(interpretation, jet, own[rows] if own.ndim else own[()])
+
+    return log_z
+
+
+def normalisers(
+    log_pi: Replicated[Objective], interpretation: str, floor: Quantity
+) -> Replicated[Objective]:
+    def own(replica: int) -> Objective:
+        return normaliser(log_pi[replica + 1], interpretation, floor[replica + 1])
+
+    count = len(replica_numbers(log_pi, floor)) - 1
+    return Replicated(normaliser(log_pi.value, interpretation, floor.value), Lookup(count, own))
+
+
+def climb(
+    objective: Objective, start: Array, effort: Effort, corrects: bool
+) -> tuple[Array, Array]:
+    """Newton's method in either arithmetic. A correction is judged beside its own size."""
+    tolerance = ROUGH_STEP if effort.rough else TOLERANCE
+    theta, converged = maximise(objective, start, tolerance, from_start=corrects)
+    if effort.dps is None:
+        return theta, converged
     if not converged.all():
         # Far in a tail, float64 cannot resolve the curvature.
         def rounded(point: Array, rows: Array) -> Jet:
@@ -68,138 +70,128 @@ def _fit_exactly(objective: Objective, start: Array, dps: int | None, from_start
 
         theta, converged = maximise(rounded, start)
     theta, found = to_mpmath(theta), np.flatnonzero(converged)
-    theta[found] = polish(lambda point, _: objective(point, found), theta[found], dps)
-    return Fit(theta, converged)
+    theta[found] = polish(lambda point, _: objective(point, found), theta[found], effort.dps)
+    return theta, converged
 
 
-@dataclass
-class _Sweeps:
-    """Passes over a batch, each with more samples, for the rows whose error is still large."""
-
-    region: Region
-    likelihood: Objective
-    interpretation: str
-    log_floor: Quantity
-    start: Array
-    effort: Effort
-
-    def __post_init__(self) -> None:
-        self.theta = np.array(self.start)
-        self.converged = np.zeros(len(self.theta), dtype=bool)
-        self.replicas = np.full((clouds.SCRAMBLINGS, *self.theta.shape), np.nan)
-        self.error = np.full(len(self.theta), np.nan)
-        self.guides = np.full(len(self.theta), None, dtype=object)
-        self.last: Tilting | None = None
-        # Seeding with the data too keeps the blocks of a simulation from sharing their clouds.
-        self.rng = np.random.default_rng(
-            [self.effort.seed, 4, self.region.k, crc32(self.theta.tobytes())]
-        )
-
-    def run(self) -> Fit:
-        with np.errstate(all="ignore"):
-            self.sweep(np.flatnonzero(np.isfinite(self.theta).all(axis=1)), ROUGH_SAMPLES)
-            rows = np.flatnonzero(self.converged)
-            for samples in self._schedule():
-                self.sweep(rows, samples)
-                rows = rows[self.converged[rows] & (self.error[rows] > TARGET_ERROR)]
-        return Fit(self.theta, self.converged, self.replicas, self.last)
-
-    def _schedule(self) -> list[int]:
-        if self.effort.rough:
-            return []
-        if self.effort.samples:
-            return [self.effort.samples]
-        usual = clouds.default_samples(self.region.model.size)
-        return [usual, 4 * usual, 16 * usual] if len(self.theta) <= 16 else [usual // 4, usual]
-
-    def sweep(self, pending: Array, samples: int) -> None:
-        """Anchor a cloud at the first pending row, and let it serve all the rows near it."""
-        self.converged[pending] = False
-        turns = np.zeros(len(self.theta), dtype=int)
-        while len(pending):
-            leader = pending[0]
-            turns[leader] += 1
-            tilting = self._around(self.theta[leader].copy(), samples, self.guides[leader])
-            if tilting is None:
-                pending = pending[1:]
-                continue
-            near = pending[tilting.distance(self.theta[pending]) <= SHARED]
-            if smoothing.pays(len(near), len(tilting.anchor)):
-                tilting = self._for_many(tilting, len(near), samples)
-                near = near[tilting.distance(self.theta[near]) <= SHARED]
-            self.last = tilting
-            self._climb(tilting, near, samples)
-            moved = tilting.distance(self.theta[[leader]])[0] > 0.1
-            finished = self.converged[pending]
-            finished[0] |= not moved or turns[leader] >= MAX_ANCHORS
-            pending = pending[~finished]
-
-    def _around(self, anchor: Array, samples: int, guide: Tilting | None) -> Tilting | None:
-        region, points = self.region, guide.inside if guide else None
-        return Tilting.around(region.contains, region.model, anchor, samples, self.rng, points)
-
-    def _for_many(self, tilting: Tilting, rows: int, samples: int) -> Tilting:
-        """Rows that share a cloud share its error, so a total over them needs a larger one."""
-        more = min(16 << rows.bit_length(), clouds.default_samples(self.region.model.size))
-        if self.effort.rough and more > samples:
-            larger = self._around(tilting.anchor, more, tilting)
-            if larger and (smooth := smoothing.smoothed(larger, TRUSTED, more)) is not larger:
-                return smooth
-        return smoothing.smoothed(tilting, TRUSTED, samples)
-
-    def _climb(self, tilting: Tilting, rows: Array, samples: int) -> None:
-        objective = corrected(
-            lambda theta, among: self.likelihood(theta, rows[among]),
-            near_only(tilting),
-            self.interpretation,
-            self.log_floor.value,
-        )
-        self.theta[rows], found = climb_near(tilting, objective, self.theta[rows])
-        found &= tilting.holds_at(self.theta[rows])
-        if found.any():
-            self._measure(tilting, rows[found], samples)
-        # A row that is far from this anchor and noisy waits for a nearer one.
-        found &= (self.error[rows] < 4 / samples**0.5) | (tilting.distance(self.theta[rows]) < 0.4)
-        found &= np.isfinite(self.error[rows])
-        self.converged[rows] = found
-        # Clouds are large, so keep one only for the rows that may need to be led back.
-        needy = rows if tilting.inside.log_mass < np.log(clouds.RARE) else rows[~found]
-        self.guides[needy] = tilting
-
-    def _measure(self, tilting: Tilting, rows: Array, samples: int) -> None:
-        """Each scrambling's own solution, to first order: one Newton step from the pooled one."""
-        theta = self.theta[rows]
-        floors = np.array([self.log_floor[r + 1] for r in range(clouds.SCRAMBLINGS)])
-        floors = np.logaddexp(np.log1p(-NUDGE) + self.log_floor.value, np.log(NUDGE) + floors)
-        _, slope, bend = formulas.log_normaliser(
-            self.interpretation, tilting.jet(theta, nudged=True), floors[:, None]
-        )
-        # One scrambling's complement can exceed 1. The row's error is then NaN, and it moves on.
-        inverse = np.linalg.pinv(np.nan_to_num(self.likelihood(theta, rows)[2] - bend.mean(axis=0)))
-        shifts = (inverse @ (slope - slope.mean(axis=0))[..., None])[..., 0] / NUDGE
-        width = np.sqrt(np.abs(np.diagonal(inverse, axis1=1, axis2=2)))
-        # What no sample reached may still have a probability of a few in `samples`.
-        shifts += self.rng.normal(size=shifts.shape) * 3 * width / samples * np.sqrt(len(shifts))
-        self.replicas[:, rows] = theta + shifts
-        scale = np.maximum(np.abs(theta), width)
-        self.error[rows] = np.max(Quantity(theta, shifts).se / scale, axis=1)
+def nudged_maximum(law: Law, log_z: Objective, theta: Array, A: Array) -> Array:
+    """A step towards one scrambling's own maximum, which alone may not exist."""
+    slope = difference(law.likelihood, log_z)(theta, np.arange(len(theta)))[1]
+    return theta - NUDGE * solve(A, slope[..., None])[..., 0]
 
 
-def climb_near(tilting: Tilting, objective: Objective, start: Array) -> tuple[Array, Array]:
-    def is_trusted(theta: Array) -> Array:
-        return tilting.distance(theta) <= TRUSTED
+def fit(
+    selector: Selector,
+    event: Event,
+    law: Law,
+    interpretation: str,
+    effort: Effort,
+    selective: Fit | None = None,
+) -> Fit:
+    """`selective` is the answer under that interpretation, if it is known."""
+    if interpretation == "naive" or not event.is_corrected:
+        log_z = event.assumed.log_normaliser
+        objective = difference(law.likelihood, log_z)
+        theta, converged = climb(objective, law.start(), effort, corrects=False)
+        return Fit(Quantity(theta), converged, Replicated(log_z), CLOSED_FORM)
+    floor = NO_FLOOR
+    if interpretation == "normalized":
+        floor = selector.log_floor(event, law.typical, effort)
+    if np.all(floor.value == -np.inf):
+        return selective or event.maximise(law, "selective", NO_FLOOR, effort)
+    return event.maximise(law, interpretation, floor, effort)
 
-    return maximise(objective, start, 1e-3, is_trusted, from_start=True)
+
+def estimates(
+    selector: Selector, y: Array, keys: Array, interpretation: str, effort: Effort
+) -> Iterator[tuple[Array, Parametrised, Fit]]:
+    """The rows in groups, each fitted under its own key. A row with no maximum is NaN."""
+    candidates = selector.candidates
+    is_plain = interpretation == "naive" or selector.is_fixed
+    if is_plain and (effort.dps is None or not candidates.is_stated):
+        for rows, assumed in candidates.assumed(keys, is_exact(y)):
+            theta, converged = assumed.maximum_likelihood(y if len(rows) == len(y) else y[rows])
+            route = CLOSED_FORM if assumed.is_linear else MAXIMUM_LIKELIHOOD
+            found = Fit(Quantity(theta), converged, Replicated(assumed.log_normaliser), route)
+            yield rows, assumed, _blanked(found)
+        return
+    if not is_plain:
+        selector.limits.require(selector.limits.corrected_estimates, "MSNL and PSML")
+    if not candidates.is_stated:
+        effort.refuse_digits()
+    for rows, event in selector.events(keys, y):
+        law = event.observed(y[rows])
+        found = fit(selector, event, law, interpretation, effort)
+        if not (effort.rough or effort.dps or found.route.is_sampled):
+            found = found._replace(route=_amplified(found, law.likelihood))
+        yield rows, event.assumed, _blanked(found)
 
 
-def near_only(tilting: Tilting) -> Callable[[Array], Any]:
-    """The cloud's jet, and NaN where its weights would be too uneven to trust."""
+def _blanked(found: Fit) -> Fit:
+    if not found.converged.all():
+        found.theta.value[~found.converged] = np.nan
+    return found
 
-    def log_pi(theta: Array) -> Jet:
-        near = tilting.distance(theta) <= LOST
-        shapes = ((len(theta),), theta.shape, (*theta.shape, theta.shape[1]))
-        value, slope, bend = (np.full(shape, np.nan) for shape in shapes)
-        value[near], slope[near], bend[near] = tilting.jet(theta[near])
-        return value, slope, bend
 
-    return log_pi
+def _amplified(found: Fit, likelihood: Objective) -> Route:
+    """The route's error grows where log Z_k cancels most of the likelihood's curvature."""
+    rows = np.flatnonzero(found.converged)
+    theta = found.theta.value[rows]
+    if not theta.size:
+        return found.route
+    plain = likelihood(theta, rows)[2]
+    curvature = plain - found.log_z.value(theta, rows)[2]
+    return found.route.plus(_errors(curvature, plain, found.route).max())
+
+
+def _errors(A: Array, plain: Array, route: Route) -> Array:
+    """For each row, the further relative error of a solution with Hessian A."""
+    scale = np.abs(np.diagonal(A, axis1=1, axis2=2)).astype(float) ** -0.5
+    A, plain = (part.astype(float) * scale[:, None] * scale[..., None] for part in (A, plain))
+    size = np.abs(np.linalg.inv(A)).max(axis=(1, 2), initial=1)
+    return size * (ROUNDING + route.error * np.abs(plain - A).max(axis=(1, 2), initial=0))
+
+
+def region_parts(
+    selector: Selector, event: Event, truth: Truth, interpretation: str
+) -> tuple[Parts, Route, Array]:
+    """For each key, ϑ of (43), A, B and the MCRB (58); the route; and each key's own error.
+
+    That error is NaN, and the parts mean nothing, where there is no unique pseudo-true vector.
+    """
+    if known := event.known_parts(truth):
+        return *known, np.zeros(1)
+    moments = event.moments(truth)
+    laws, pooled = moments.laws, moments.laws.value
+    found = fit(selector, event, pooled, interpretation, truth.effort, moments.exact)
+    theta, rows = found.theta.value, np.arange(len(found.converged))
+    theta = np.where(found.converged[:, None], theta, 0 * theta)
+
+    def information(replica: int, at: Array) -> Array:
+        log_z = found.log_z[replica](at, rows)
+        return np.array(formulas.information(laws[replica].score_moments(at), log_z))
+
+    with np.errstate(all="ignore"):
+        score = pooled.score_moments(theta)
+        pair = np.array(formulas.information(score, found.log_z.value(theta, rows)))
+        is_unique = found.converged & _is_negative_definite(pair[0])
+        pair[0, ~is_unique] = -np.eye(theta.shape[1])
+        parts = [(theta, *pair, sandwich(*pair))]
+        for r in replica_numbers(laws, found.log_z)[1:]:
+            moved = nudged_maximum(laws[r], found.log_z[r], theta, pair[0])
+            here, there = information(r, theta), information(r, moved)
+            own = there - here + (1 - NUDGE) * pair + NUDGE * here
+            own[:, ~is_unique] = pair[:, ~is_unique]
+            parts.append((moved, *own, sandwich(*own)))
+    route = Route.worst([moments.route, found.route])
+    errors = np.where(is_unique, _errors(pair[0], score[2], route), np.nan)
+    found_parts = map(Quantity.from_nudged, zip(*parts, strict=True))
+    return dict(zip(PARTS, found_parts, strict=True)), route, errors
+
+
+def _is_negative_definite(A: Array) -> Array:
+    if is_exact(A):  # Newton's method has confirmed it, with more digits than this test has.
+        return np.ones(len(A), dtype=bool)
+    scale = np.abs(np.diagonal(A, axis1=1, axis2=2)) ** -0.5
+    scaled = np.nan_to_num(A * scale[:, None] * scale[..., None], posinf=0, neginf=0)
+    return np.linalg.eigvalsh(scaled).max(axis=1, initial=-1) < -1e-14

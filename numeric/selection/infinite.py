@@ -1,9 +1,17 @@
 """Two ways to tell that a mean square error is infinite: by geometry, and from a sample."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from postselect.numeric.arrays import Array
-from postselect.numeric.selection.regions import Region
+from postselect.numeric.sampling.clouds import Select
+from postselect.symbolic.errors import DerivationError
+
+if TYPE_CHECKING:
+    from postselect.numeric.models.model import NumericModel
 
 OUTER_EDGE = (
     "a selection region has an outer edge, and the estimate grows like 1/distance to that edge, "
@@ -15,23 +23,27 @@ LARGEST = 51
 """How many of the largest errors `has_heavy_tail` reads."""
 
 
-def has_outer_edge(region: Region, x: Array) -> bool:
+class InfiniteMSE(DerivationError):
+    """The errors have tails too heavy for a mean square."""
+
+
+def has_outer_edge(contains: Select, model: NumericModel, x: Array) -> bool:
     """Whether some direction of a linear Gaussian model cannot be followed far inside the region.
 
     The points `x`, which lie in the region, are carried far along many directions. The region's
     convex hull is bounded on one side if those that stay inside fit in a half-space.
     """
-    size = region.model.dimension
+    size = model.dimension
     rng = np.random.default_rng(0)
     directions = np.concatenate([np.eye(size), rng.normal(size=(256 + 8 * size, size))])
     directions = np.concatenate([directions, -directions])
     origin = np.zeros(size)
-    root = np.linalg.cholesky(-region.model.jet(x[0], origin)[2])
+    root = np.linalg.cholesky(-model.jet(x[0], origin)[2])
     far = 1e5 * np.linalg.solve(root.T, directions.T).T
-    shifts = region.model.mean(far) - region.model.mean(origin)
+    shifts = model.mean(far) - model.mean(origin)
     # The same mean serves every snapshot.
     shifts = (shifts + np.zeros_like(x[0]).reshape(shifts.shape[1], -1)).reshape(len(far), -1)
-    stays = region.contains(x[np.arange(len(shifts)) % len(x)] + shifts)
+    stays = contains(x[np.arange(len(shifts)) % len(x)] + shifts)
     if stays.all():
         return False
     kept = directions[stays]

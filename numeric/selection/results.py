@@ -1,35 +1,67 @@
 """What a problem answers with. Each `*_se` is a standard error, and None for an exact route."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NoReturn, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from postselect.numeric.arrays import Array, working_digits
+from postselect.numeric.arrays import Array, exp, working_digits
+from postselect.numeric.noise import Level
 from postselect.numeric.quantities import Lift, Quantity
 from postselect.numeric.report import Report
+from postselect.numeric.routes import Route
+from postselect.numeric.selection.keys import ByLabel, ByMask, Label
+from postselect.symbolic.errors import ConvergenceError
+
+Column = tuple[str, float, float | None]
+"""A name, a value and a standard error, for a sweep's table."""
 
 
-@dataclass(frozen=True, repr=False, eq=False)
-class Estimate(Report):
+@dataclass(frozen=True, repr=False, eq=False, kw_only=True)
+class Result(Report):
+    route: Route
+    units: str = ""
+    """Says so if no σ was given, and the result is in units of it."""
+
+    @property
+    def method(self) -> str:
+        return self.route.method
+
+    @property
+    def accuracy(self) -> str:
+        return self.route.accuracy
+
+
+@dataclass(frozen=True, repr=False, eq=False, kw_only=True)
+class Estimate(Result):
     """The selected candidate, its parameters θ and the estimate of φ, (60).
 
     In a batch, `theta[k]` holds the rows that chose candidate k, and a row whose maximum was not
-    reached is NaN, with `converged` false.
+    reached is NaN, with `converged` false. `details` are attributes that only some rules have.
     """
 
-    selected: Any
+    selected: Label
     phi: Array
     theta: Any
-    converged: Any
-    method: str
-    accuracy: str
+    converged: Array | bool
     phi_se: Array | None = None
     theta_se: Any = None
+    sigma: Level = None
+    details: Mapping[str, Array] = field(default_factory=dict)
 
-    shown = ("selected", "phi", "phi_se", "theta", "theta_se", "failed", "method", "accuracy")
+    @property
+    def shown(self) -> tuple[str, ...]:  # type: ignore[override]
+        phi = () if self.details else ("phi", "phi_se")
+        last = "failed", "sigma", "method", "accuracy"
+        return "selected", *phi, "theta", "theta_se", *self.details, *last
+
+    def __getattr__(self, name: str) -> Array:
+        if name not in vars(self).get("details", ()):
+            raise AttributeError(f"an estimate of this problem has no {name!r}")
+        return self.details[name]
 
     @property
     def failed(self) -> int | None:
@@ -38,31 +70,112 @@ class Estimate(Report):
 
     def only_row(self) -> "Estimate":
         """The estimate for a batch of one, without the batch axis."""
-        selected = self.selected[0] if self.selected.ndim > 1 else int(self.selected[0])
-        sampled = self.phi_se is not None
-        return Estimate(
-            selected,
-            self.phi[0],
-            self.theta[selected][0],
-            bool(self.converged[0]),
-            self.method,
-            self.accuracy,
-            None if self.phi_se is None else self.phi_se[0],
-            self.theta_se[selected][0] if sampled else None,
+        selected = first_label(np.asarray(self.selected))
+        return replace(
+            self,
+            selected=selected,
+            phi=self.phi[0],
+            theta=self.theta.at(selected)[0],
+            converged=bool(np.all(self.converged)),
+            phi_se=None if self.phi_se is None else self.phi_se[0],
+            theta_se=None if self.theta_se is None else self.theta_se.at(selected)[0],
+            details={name: values[0] for name, values in self.details.items()},
         )
 
 
+def first_label(selected: Array) -> Label:
+    return selected[0] if selected.ndim > 1 else int(selected[0])
+
+
+class Probabilities(np.ndarray[Any, Any]):
+    """Selection probabilities: an array, with `.log` (which does not underflow) and `.se`."""
+
+    log: Array | None = None
+    se: Array | None = None
+    units = ""
+
+    @classmethod
+    def from_logs(cls, logs: Quantity, resolution: float = 0.0) -> "Probabilities":
+        """`resolution` is the error of a region that no sample reached, or that all did."""
+        values = Quantity.through(exp, logs)
+        result = values.value.view(cls)
+        result.log, result.se = logs.value, values.se
+        if result.se is not None:
+            result.se = np.where(result.se > 0, result.se, resolution)
+        return result
+
+    def columns(self) -> list[Column]:
+        return [(f"p_{k}", p, None if self.se is None else self.se[k]) for k, p in enumerate(self)]
+
+    def in_units(self, units: str) -> Self:
+        self.units = units
+        return self
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        return array[()] if return_scalar else array.view(np.ndarray)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return np.ndarray.view, (np.array(self), type(self)), vars(self)
+
+    def __setstate__(self, state: Any) -> None:
+        vars(self).update(state)
+
+    def __repr__(self) -> str:
+        text = str(self.view(np.ndarray))
+        if self.se is not None:
+            text += f" ± {np.array2string(self.se, formatter={'float': '{:.1e}'.format})}"
+        return f"{text} ({self.units})" if self.units else text
+
+    __str__ = __repr__
+
+
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
-class Lifted(Report):
+class SupportProbabilities(Result):
+    """`[mask]` is a support's probability, `.log[mask]` its log and `.se[mask]` its error.
+
+    `inclusion` holds each coordinate's probability of being kept.
+    """
+
+    value: ByMask[float]
+    log: ByMask[float]
+    inclusion: Array
+    se: ByMask[float] | None = None
+    inclusion_se: Array | None = None
+    mean_inclusion_se: float | None = None
+
+    shown = ("inclusion", "inclusion_se", "units", "method", "accuracy")
+
+    def __getitem__(self, mask: ArrayLike) -> float:
+        return self.value[mask]
+
+    def __iter__(self) -> NoReturn:
+        self.value.__iter__()
+
+    @property
+    def signed(self) -> Any:
+        """For the lasso, `.signed[signs]` is the probability of a support with those signs."""
+        return self.value.signed
+
+    def columns(self) -> list[Column]:
+        return [("p_kept", self.inclusion.mean(), self.mean_inclusion_se)]
+
+    def in_units(self, units: str) -> Self:
+        return replace(self, units=units)
+
+
+@dataclass(frozen=True, repr=False, eq=False, kw_only=True)
+class Lifted(Result):
     """A result held in the solver's coordinates, and lifted to the user's on demand."""
 
     parts: Mapping[str, Quantity]
     lift: Lift = field(default_factory=Lift)
-    method: str
-    accuracy: str
     dps: int | None = None
+    failure: str = ""
+    """Why the parts do not exist. Asking for one then raises."""
 
-    def _lifted(self, part: str, function: Callable[[Array], Any], error: bool = False) -> Any:
+    def _lifted(self, part: str, function: Callable[[Array], Array], error: bool = False) -> Any:
+        if self.failure:
+            raise ConvergenceError(self.failure)
         quantity = self.parts[part]
         with working_digits(self.dps), np.errstate(invalid="ignore"):
             return quantity.map(function).se if error else function(quantity.value)
@@ -92,7 +205,7 @@ class RegionBound(Lifted):
     trace = _view("mcrb", "trace")
     trace_se = _view("mcrb", "trace", error=True)
 
-    shown = ("pseudo_true", "pseudo_true_se", "trace", "trace_se", "method", "accuracy")
+    shown = ("pseudo_true", "pseudo_true_se", "trace", "trace_se", "units", "method", "accuracy")
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
@@ -118,14 +231,15 @@ class Bound(Total):
     """The PS-MCRB (63). `bias` is that of the estimators that it covers."""
 
     interpretation: str
-    probabilities: Any
-    models: Any
+    probabilities: Probabilities | SupportProbabilities
+    models: ByLabel[RegionBound]
     first_order: bool = False
 
-    shown = (
-        *("interpretation", "trace", "trace_se", "probabilities"),
-        *("covers", "note", "method", "accuracy"),
-    )
+    @property
+    def shown(self) -> tuple[str, ...]:  # type: ignore[override]
+        total = ("failure",) if self.failure else ("trace", "trace_se")
+        last = "covers", "note", "units", "method", "accuracy"
+        return "interpretation", *total, "probabilities", *last
 
     @property
     def covers(self) -> str:
@@ -146,7 +260,10 @@ class BiasedBound(Total):
     reason: str = ""
     """Why the MSE, and so this bound, is infinite."""
 
-    shown = ("estimator", "trace", "trace_se", "covers", "reason", "note", "method", "accuracy")
+    shown = (
+        *("estimator", "trace", "trace_se", "covers"),
+        *("reason", "note", "units", "method", "accuracy"),
+    )
 
     @property
     def covers(self) -> str:
@@ -161,21 +278,28 @@ class Risk(Total):
     """The MSE matrix (61) and the bias.
 
     Where the MSE is infinite, `reason` says why, the bias is NaN, and `quantiles` holds quantiles
-    of ‖φ̂ − φ‖.
+    of ‖φ̂ − φ‖, from `trials` trials.
     """
 
     estimator: str
     reason: str = ""
     quantiles: Mapping[float, float] | None = None
+    trials: int = 0
 
     mse = _view("matrix", "matrix")
     mse_se = _view("matrix", "matrix", error=True)
 
     shown = (
         *("estimator", "trace", "trace_se", "bias", "bias_se"),
-        *("reason", "quantiles", "note", "method", "accuracy"),
+        *("reason", "quantiles", "note", "units", "method", "accuracy"),
     )
 
     @property
     def finite(self) -> bool:
         return not self.reason
+
+    @property
+    def accuracy(self) -> str:
+        if self.trials:
+            return f"the quantiles of ‖φ̂ − φ‖ are from {self.trials:,} trials"
+        return self.route.accuracy

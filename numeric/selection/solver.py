@@ -1,70 +1,59 @@
-"""What stands behind a `Problem`: the spine itself, or a structure that reduces to it."""
+"""What stands behind a `Problem`: the engine, or a reduction that hands it a few coordinates."""
+
+from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from postselect.numeric.arrays import Array
-from postselect.numeric.quantities import Lookup
-from postselect.numeric.selection.results import BiasedBound, Bound, Estimate, Risk
-from postselect.symbolic.errors import DerivationError, InputError
+from postselect.numeric.inference.pieces import Pieces
+from postselect.numeric.inference.targets import Chosen, Targets
+from postselect.numeric.noise import Noise
+from postselect.numeric.routes import Effort
+from postselect.numeric.selection.keys import ByLabel, Keys, Label
+from postselect.numeric.selection.results import (
+    Bound,
+    Estimate,
+    Probabilities,
+    SupportProbabilities,
+    Total,
+)
+from postselect.symbolic.errors import InputError
 
-TARGET_ERROR = 0.0025
-"""The relative standard error at which sampling stops."""
-
-SAMPLED = "see the standard errors (*_se), from 32 independent scramblings of Sobol points"
-
-
-def exact_accuracy(dps: int | None) -> str:
-    return "about 1e-10, relative" if dps is None else f"{dps} digits"
-
-
-@dataclass(frozen=True)
-class Effort:
-    """How to compute: `dps` for exact routes, and `samples` and `seed` for sampled ones.
-
-    `samples=None` samples until the standard error is small. `rough` is for the many estimates
-    inside a simulation, where errors average out.
-    """
-
-    dps: int | None = None
-    samples: int | None = None
-    seed: int = 0
-    rough: bool = False
-
-    def refuse_digits(self) -> None:
-        if self.dps is not None:
-            raise InputError(
-                "dps needs an exact route, and this result is sampled; raise samples= instead"
-            )
+if TYPE_CHECKING:
+    from postselect.numeric.selection.derivation import Derivation
 
 
 class Solver(ABC):
     """Arguments arrive checked: x is (batch, size), and both are mpmath numbers under `dps`."""
 
+    keys: Keys
     size: int
     """The length of x."""
     dimension: int
     """The length of φ."""
-    count: int
-    """The number of candidates."""
+    noise: Noise | None
     complex_data = False
     complex_phi = False
-    is_sampled = False
-    """Whether MSNL and PSML estimates need sampling, and so are slow."""
+    reads_noise = True
+    """Whether the selection depends on σ."""
+    is_fixed = False
+    is_slow = False
+    """Whether MSNL and PSML take long enough that a simulation needs small blocks."""
 
     @abstractmethod
-    def select(self, x: Array) -> Array: ...
+    def select(self, x: Array) -> Array:
+        """A key for each row."""
 
     @abstractmethod
     def draw(self, phi: Array, count: int, rng: np.random.Generator) -> Array:
         """(count, size) data from the true family."""
 
     @abstractmethod
-    def probabilities(self, phi: Array, effort: Effort) -> Any: ...
+    def probabilities(self, phi: Array, effort: Effort) -> Probabilities | SupportProbabilities: ...
 
     @abstractmethod
     def estimate(self, x: Array, interpretation: str, effort: Effort) -> Estimate: ...
@@ -73,36 +62,53 @@ class Solver(ABC):
     def bound(self, phi: Array, interpretation: str, effort: Effort) -> Bound: ...
 
     @abstractmethod
-    def risk(self, phi: Array, interpretation: str, effort: Effort) -> Risk:
-        """Called only where `infinite_mse` gives no reason. Raises InfiniteMSE if it finds one."""
+    def risk(self, phi: Array, interpretation: str, as_bound: bool, effort: Effort) -> Total:
+        """The MSE, or the biased bound. Raises InfiniteMSE if the errors show it."""
 
     @abstractmethod
-    def biased_bound(self, phi: Array, interpretation: str, effort: Effort) -> BiasedBound:
-        """Called on the same terms as `risk`."""
+    def targets(
+        self, x: Array, keys: Array, contrasts: Array | None
+    ) -> Iterator[tuple[Targets, Pieces]]:
+        """Groups of rows: their targets, and how far each can move and keep the selection."""
 
     @abstractmethod
-    def derive(self, interpretation: str) -> Any:
-        """One `Derivation` per candidate, looked up as `Bound.models` is."""
+    def chosen(self, key: Array) -> Chosen:
+        """What the default targets are called."""
 
     @abstractmethod
-    def fixed(self, k: Any) -> "Solver":
-        """The same problem with candidate k selected whatever the data."""
+    def derive(self, interpretation: str) -> ByLabel[Derivation]: ...
 
     @abstractmethod
-    def true_candidate(self, phi: Array) -> Any:
+    def fixed(self, label: Label) -> Solver:
+        """The same problem with this candidate selected whatever the data."""
+
+    @abstractmethod
+    def true_label(self, phi: Array) -> Label:
         """The smallest candidate that holds the true pdf."""
+
+    @property
+    def units(self) -> str:
+        """Says so if no σ was given, and results about φ are in units of it."""
+        return "" if self.noise is None else self.noise.units
+
+    def at_sigma(self, sigma: float | None) -> Solver:
+        """For results about φ. Where σ is a parameter, `sigma` is its true value, or else 1."""
+        if sigma is not None:
+            raise InputError(
+                'sigma= is the true value of an unknown σ; make the problem with sigma="unknown", '
+                "or give the known σ there"
+            )
+        return self
 
     def check_phi(self, phi: Array) -> None:  # noqa: B027
         """Raise InputError if φ is not allowed."""
 
-    def infinite_mse(self, phi: Array, interpretation: str) -> str:
-        """Why the estimator's MSE is infinite; empty if it is not known to be."""
-        return ""
+    def has_outer_edge(self, phi: Array, interpretation: str) -> bool:
+        """Whether the estimate is unbounded near some edge, which makes its MSE infinite."""
+        return False
 
-    def per_candidate(self, build: Callable[[Any], Any]) -> Any:
-        """A lookup that calls `build` with a candidate's index, or its mask."""
-        return Lookup(self.count, build)
+    def errors(self, estimates: Array, phi: Array) -> Array:
+        return estimates - phi
 
-
-class InfiniteMSE(DerivationError):
-    """The errors have tails too heavy for a mean square."""
+    def parameter_errors(self, label: Label, theta: Array, centre: Array) -> Array:
+        return theta - centre

@@ -1,36 +1,36 @@
 """`postselect bounds`: risks and bounds of a ready-made problem, at one point or along a sweep."""
 
+from __future__ import annotations
+
 import re
-from typing import Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from postselect.commands.problem_options import (
-    ESTIMATOR,
-    TAKES,
-    build,
-    design_matrix,
-    flag,
-    problem_options,
-    refuse_foreign,
-)
+from postselect.commands.problem_options import ESTIMATOR, ProblemCommand, Recipe, flag
 from postselect.files.options import column_options, file_options, output_options
 from postselect.files.output import deliver, table_text
 from postselect.symbolic.errors import InputError
 
-SETTINGS = ["threshold", "false-alarm", "penalty", "sigma", "constant", "snr", "n"]
+if TYPE_CHECKING:
+    from postselect.files.sources import Sources
+    from postselect.numeric.arrays import Array
+    from postselect.problem import Problem
+
 MAX_POINTS = 10_000
 MAX_SIZE = 10**7
 BLOCK_COLUMNS = 5
 
 
-@click.command()
-@problem_options
+@click.command(cls=ProblemCommand)
 @click.option("--phi", metavar="SOURCE", help="The true mean. One number is repeated.")
 @click.option("--coefficients", metavar="SOURCE", help="Or its coefficients on the design.")
 @click.option("--n", type=click.IntRange(1, MAX_SIZE), help="Use the first N rows.")
 @click.option("--snr", type=float, help="Scale φ so that signal over noise power is this, in dB.")
-@click.option("--sweep", type=click.Choice(SETTINGS, case_sensitive=False), help="What to vary.")
+@click.option(
+    "--sweep", metavar="NAME", help="What to vary: snr, n or one of the problem's numbers."
+)
 @click.option("--values", help="Its values: 1,2,4 or FIRST:LAST:COUNT or FIRST:LAST:COUNT:log.")
 @click.option("--estimator", type=ESTIMATOR, multiple=True, help="[default: all three]")
 @click.option("--trials", type=click.IntRange(0), default=0, help="Also simulate each point.")
@@ -39,12 +39,11 @@ BLOCK_COLUMNS = 5
 @column_options
 @file_options
 @output_options
-def command(name: str, sweep: str | None, values: str | None, **options: Any) -> None:
+def command(recipe: Recipe, sweep: str | None, values: str | None, **options: Any) -> None:
     """Evaluate the MSE, bias, selection probabilities and bounds.
 
-    PROBLEM is subspace_detection, order_selection, thresholding, winner, lasso or lepski. A SOURCE
-    is FILE[:COLUMNS], FILE.mat:VARIABLE or, for a vector, numbers such as 1,0,2.5. σ is 1 unless
-    it is given.
+    A SOURCE is FILE[:COLUMNS], FILE.mat:VARIABLE or, for a vector, numbers such as 1,0,2.5. Results
+    are in units of σ unless it is given.
 
     \b
     postselect bounds winner --phi 0,0.5,1 --json
@@ -53,17 +52,18 @@ def command(name: str, sweep: str | None, values: str | None, **options: Any) ->
     import postselect as ps
     from postselect.files.sources import Sources
 
-    refuse_foreign(name, options)
+    recipe.refuse_foreign(options)
     if (sweep is None) != (values is None):
         raise InputError("give --sweep and --values together")
-    key = (sweep or "point").replace("-", "_")
-    if sweep and key not in (*TAKES[name], "snr", "n"):
-        raise InputError(f"{name} has no {flag(key)} to sweep")
+    key = (sweep or "point").lower().replace("-", "_")
+    numbers = [own for own, option in recipe.arguments.items() if option.kind.is_number]
+    if sweep and key not in (*numbers, "snr", "n"):
+        raise InputError(f"{recipe.name} has no {flag(key)} to sweep")
     if options.get(key) is not None:
         raise InputError(f"give {flag(key)} or --sweep {sweep}, not both")
     points = _points(values, key) if values is not None else [0]
     sources = Sources(options)
-    at = _builder(name, sources, max(points) if key == "n" else options["n"])
+    at = _builder(recipe, sources, max(points) if key == "n" else options["n"])
     result = ps.sweep(
         lambda value: at({key: value}),
         points,
@@ -71,16 +71,16 @@ def command(name: str, sweep: str | None, values: str | None, **options: Any) ->
         estimators=options["estimator"] or ESTIMATOR.choices,
         **{own: options[own] for own in ("trials", "seed", "jobs")},
     )
-    if name == "lasso" and options["intercept"]:
-        _add_constant(result.rows, options["sigma"] or 1.0)
     columns = list(dict.fromkeys(column for row in result.rows for column in row))[not sweep :]
     rows: list[list[Any]] = [
         columns,
         *([row.get(column) for column in columns] for row in result.rows),
     ]
-    notes = [*sources.notes, *result.notes]
+    first = at({key: points[0]})[0]
+    notes = [*sources.notes, *filter(None, [first.note, first.solver.units]), *result.notes]
+    notes = list(dict.fromkeys(notes))
     found = [dict(zip(columns, row, strict=True)) for row in rows[1:]]
-    record = {"problem": name, **({"rows": found} if sweep else found[0]), "notes": notes}
+    record = {"problem": recipe.name, **({"rows": found} if sweep else found[0]), "notes": notes}
     shown = [[row[i] for i, own in enumerate(columns) if own not in result.minor] for row in rows]
     if result.minor and not (options["as_json"] or options["as_csv"]):
         notes = [*notes, "only the likeliest candidates are shown; --csv or --json gives them all"]
@@ -92,14 +92,6 @@ def command(name: str, sweep: str | None, values: str | None, **options: Any) ->
         notes,
         options,
     )
-
-
-def _add_constant(rows: list[dict[str, Any]], sigma: float) -> None:
-    """The data's mean fits the constant, without bias and apart from the rest. That costs σ²."""
-    for row in rows:
-        for column in row:
-            if re.fullmatch(r"(simulated_|biased_)?(mse|bound)_[a-z]+", column):
-                row[column] += row.get("sigma", sigma) ** 2
 
 
 def _blocks(rows: list[list[Any]]) -> str:
@@ -134,54 +126,47 @@ def _points(text: str, key: str) -> list[Any]:
     return (points.astype(int) if key == "n" else points).tolist()
 
 
-def _builder(name: str, sources: Any, longest: int | None) -> Any:
+def _builder(
+    recipe: Recipe, sources: Sources, longest: int | None
+) -> Callable[[dict[str, Any]], tuple[Problem, Array]]:
     """A function from the changed settings to (problem, φ). The files are read once."""
     import numpy as np
 
-    from postselect.lepski import thresholds
-
-    options, delta = sources.options, sources.delta
+    options, has_design = sources.options, "design" in recipe.options
     phi, theta = sources.vector(options["phi"]), sources.vector(options["coefficients"])
-    if (phi is None) == (theta is None) or (phi is None and "design" not in TAKES[name]):
-        raise InputError(
-            "give the true mean as --phi" + " or --coefficients" * ("design" in TAKES[name])
-        )
+    if (phi is None) == (theta is None) or (phi is None and not has_design):
+        raise InputError("give the true mean as --phi" + " or --coefficients" * has_design)
     read = sources.design()
-    cov = sources.square(options["cov"])
+    by_entry = [value for value in recipe.read(sources, 0).values() if np.ndim(value)]
     if phi is not None and len(phi) > 1:
         size = len(phi)
     else:
-        size = len(read[0]) if read else len(cov) if cov is not None else longest or 0
+        size = len(read[0]) if read else len(by_entry[0]) if by_entry else longest or 0
         if not size:
             raise InputError("give --n, the number of observations")
     if (longest or 0) > size:
         raise InputError(f"N is {longest}, but the given φ, design or covariance has {size} rows")
     if read and len(read[0]) != size:
         raise InputError(f"--phi has {size} entries, but --design has {len(read[0])} rows")
-    fixed = sources.settings(name, np.broadcast_to(theta[0] if phi is None else phi, size))
-    fixed["sigma"] = 1.0 if fixed["sigma"] is None else fixed["sigma"]
+    fixed = {"n": options["n"], "snr": options["snr"]} | recipe.read(sources, size)
 
-    def at(changed: dict[str, Any]) -> tuple[Any, Any]:
+    def at(changed: dict[str, Any]) -> tuple[Problem, Array]:
         settings = fixed | changed
-        n, X = settings["n"] or size, None
-        if "design" in TAKES[name]:
-            X, names = design_matrix(name, n, read and (read[0][:n], read[1]), options)
-            if phi is None and len(theta) != len(names):
+        n = settings["n"] or size
+        design = recipe.design(n, read and (read[0][:n], read[1]), options)
+        if design is not None and theta is not None:
+            if len(theta) != len(names := design[1]):
                 raise InputError(f"--coefficients needs one number for each of: {', '.join(names)}")
-        if cov is not None:
-            settings["cov"] = cov[:n, :n]
-        if name == "lepski" and n < size:
-            # Thresholds that are made from δ depend on how many candidates there are.
-            given, sd = fixed["thresholds"], np.sqrt(np.abs(np.diagonal(settings["cov"])))
-            settings["thresholds"] = given[:n] if options["thresholds"] else thresholds(sd, delta)
-        mean = X @ theta if phi is None else np.broadcast_to(phi, size)[:n]
+            mean = design[0] @ theta
+        else:
+            mean = np.broadcast_to(np.asarray(phi), size)[:n]
+        problem = recipe.build(settings, mean, design)
         if settings["snr"] is not None:
             if not mean.any() or not abs(settings["snr"]) <= 1000:
                 raise InputError("an SNR needs a φ that is not zero, and must be within ±1000 dB")
-            noise = settings["sigma"] ** 2 * (n if cov is None else np.trace(settings["cov"]).real)
-            mean = mean * np.sqrt(10 ** (settings["snr"] / 10) * abs(noise)) / np.linalg.norm(mean)
-        if name == "lasso" and options["intercept"]:
-            mean = mean - mean.mean()
-        return build(name, n, X, settings), mean
+            assert problem.solver.noise is not None
+            noise = np.linalg.norm(problem.solver.noise.sd)
+            mean = mean * 10 ** (settings["snr"] / 20) * noise / np.linalg.norm(mean)
+        return problem, mean
 
     return at

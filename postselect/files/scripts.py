@@ -50,7 +50,7 @@ def formulas_in(path: str | Path, interpretations: Sequence[str] | None = None) 
     from postselect.problem import Problem
     from postselect.symbolic.models.model import Model
     from postselect.symbolic.printing import Formulas
-    from postselect.symbolic.selection.interpretations import INTERPRETATIONS
+    from postselect.symbolic.selection.names import INTERPRETATIONS
 
     names = load(path)
     bounds = [value for value in names.values() if isinstance(value, InformationBound)]
@@ -106,10 +106,12 @@ def _bounds(names: dict[str, Any], path: str | Path) -> dict[str, "InformationBo
 
 def _per_candidate(problem: Any, interpretation: str) -> list[tuple[str, Any]]:
     """Supports are too many to list, so the one that keeps the first coordinate stands for all."""
-    from postselect.numeric.structures.supports import ByMask
+    from postselect.numeric.selection.keys import ByMask
 
     parts = problem.derive(interpretation)
     if isinstance(parts, ByMask):
-        mask = [k == 0 for k in range(parts._size)]
-        return [(", with only the first coordinate kept", parts[mask].formulas)]
+        kept = parts.keys.kept or 1
+        first = "coordinate" if kept == 1 else f"{kept} coordinates"
+        mask = [k < kept for k in range(parts.keys.size)]
+        return [(f", with only the first {first} kept", parts[mask].formulas)]
     return [("", part.formulas) for part in parts]

@@ -193,19 +193,6 @@ class Sources:
         self.notes.append(f"the thresholds are sd·√(2·log(2J/δ)) with δ = {self.delta:g}")
         return lepski.thresholds(sd, self.delta)
 
-    def settings(self, name: str, data: Array) -> dict[str, Any]:
-        """The options for `problem_options.build`, with their files read."""
-        cov = self.square(self.options["cov"])
-        if cov is not None and cov.shape != (len(data), len(data)):
-            raise InputError(f"--cov has shape {cov.shape}, but there are {len(data)} observations")
-        found = {**self.options, "cov": cov, "complex": np.iscomplexobj(data) or None}
-        if name == "lepski":
-            if cov is None:
-                raise InputError("lepski needs --cov, the covariance matrix of the estimates")
-            found["thresholds"] = self.lepski_thresholds(np.sqrt(np.abs(np.diagonal(cov))))
-            found["constant"] = 4.0 if found["constant"] is None else found["constant"]
-        return found
-
 
 def _upright(table: Table, columns: list[int]) -> tuple[Table, list[int]]:
     """A design that is a single row, as MATLAB's vectors are, is meant as a column."""

@@ -17,6 +17,7 @@ from postselect.symbolic.models.model import Model
 from postselect.symbolic.printing import Formulas, text
 from postselect.symbolic.selection import interpretations, subspace
 from postselect.symbolic.selection.interpretations import Jet, ScoreMoments, has_affine_score
+from postselect.symbolic.selection.names import INTERPRETATIONS
 from postselect.symbolic.special import (
     LogAddExp,
     LogFunction,
@@ -256,7 +257,7 @@ class RegionFormulas:
         solves = f" solves {text(theta)}" * any(
             s == theta or isinstance(s, Named) for s in free(root)
         )
-        name, true = interpretations.INTERPRETATIONS[self.interpretation].upper(), self._label("ϑ")
+        name, true = INTERPRETATIONS[self.interpretation].upper(), self._label("ϑ")
         rows = {f"{name} estimate{solves}": root}
         bound, B = self._label("MCRB"), self.B_at_pseudo_true
         if self._is_correctly_specified():

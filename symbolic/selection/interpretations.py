@@ -14,19 +14,8 @@ import sympy as sp
 from postselect.symbolic.errors import InputError
 from postselect.symbolic.matrices.calculus import gradient, hessian, jacobian
 from postselect.symbolic.models.model import Model
+from postselect.symbolic.selection.names import INTERPRETATIONS, choose
 from postselect.symbolic.special import LogAddExp
-
-ESTIMATORS = {"msl": "naive", "msnl": "normalized", "psml": "selective"}
-"""Each estimator, and the interpretation whose assumed pdf it maximises."""
-
-INTERPRETATIONS = {interpretation: name for name, interpretation in ESTIMATORS.items()}
-
-
-def choose(value: Any, name: str, choices: Mapping[str, str]) -> str:
-    """`value` as one of the keys of `choices`, in any letter case."""
-    if isinstance(value, str) and value.lower() in choices:
-        return value.lower()
-    raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,6 +122,15 @@ def conditional_moments(
 ) -> tuple[sp.MatrixExpr, sp.MatrixExpr]:
     """μ of (94) and Σ of (104) for Gaussian data, from log p_k as a function of their mean."""
     return mean + cov * log_p.gradient, cov + cov * log_p.hessian * cov
+
+
+def exponential_family(eta: sp.MatrixExpr, t: sp.MatrixExpr, R: sp.MatrixExpr) -> tuple[Jet, Jet]:
+    """For t ~ N(Rη, R), log f = ηᵀt − K(η): the jets of ηᵀt, and of K up to a constant.
+
+    Given a selection, only K changes. Its gradient and Hessian are then the mean and covariance of
+    t in the region, so the score is t less its mean, and the Hessian is minus its covariance.
+    """
+    return Jet.of(sp.Trace(eta.T * t), eta), Jet.of(sp.Trace(eta.T * R * eta) / 2, eta)
 
 
 def free_mean(truth: Model) -> Model:

@@ -1,6 +1,6 @@
 """Selection rules: what a rule must do, and what it may add to make results exact."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -39,6 +39,21 @@ class Rule:
     def declared_minimum(self, k: int) -> sp.Expr | None:
         declared = self.log_minimum and self.log_minimum(k)
         return None if declared is None else sp.sympify(declared, strict=True)
+
+    def closed_form(self, k: int, model: Model) -> sp.Expr | None:
+        return self.log_probability and sp.sympify(self.log_probability(k, model), strict=True)
+
+    def closed_minima(self, k: int, models: Sequence[Model]) -> tuple[sp.Expr, ...] | None:
+        """The least log π of the candidates other than k, if all have closed forms."""
+        minima = []
+        for other, model in enumerate(models):
+            if other != k:
+                least = self.declared_minimum(other)
+                least = self.closed_form(other, model) if least is None else least
+                if least is None or least.is_Float or least.has(*model.blocks):
+                    return None
+                minima.append(least)
+        return tuple(minima)
 
     @property
     def is_exact(self) -> bool:

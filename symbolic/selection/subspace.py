@@ -18,7 +18,7 @@ M = sp.Symbol("M", integer=True, nonnegative=True)
 sigma, gamma = sp.symbols("sigma gamma", positive=True)
 H = sp.MatrixSymbol("H", N, M)
 # The degrees of freedom r stay apart from the rank of P, so that three coordinates can stand
-# for any number; see numeric/structures/radial.py.
+# for any number; see numeric/events/quadric.py.
 P = projector("P_perp", N, annihilates=H)
 coefficients = sp.MatrixSymbol("theta", M, 1)
 theta = sp.MatrixSymbol("theta", N, 1)

@@ -14,9 +14,9 @@ from scipy.special import erfcx
 from scipy.stats import norm
 
 import postselect as ps
-from postselect.numeric.structures import lasso_totals
+from postselect.problems import lasso as rule
 from postselect.symbolic.selection import subspace
-from postselect.symbolic.selection.interpretations import ESTIMATORS
+from postselect.symbolic.selection.names import ESTIMATORS
 
 X = np.array(
     [
@@ -90,7 +90,7 @@ def test_one_active_column_is_exact(margin):
 def test_twenty_orthogonal_columns():
     margins = np.geomspace(0.01, 5, 20)
     Q = np.linalg.qr(np.random.default_rng(0).normal(size=(25, 20)))[0]
-    estimate = ps.lasso(Q, 1).estimate(Q @ (1 + margins), "psml")
+    estimate = ps.lasso(Q, 1, 1).estimate(Q @ (1 + margins), "psml")
     expected = 1 + np.array([one_sided_psml(margin) for margin in margins])
     assert np.all(np.abs(estimate.theta - expected) < 4.5 * estimate.theta_se + 1e-9)
     assert np.all(estimate.theta_se < 1e-3 * (1 + np.abs(expected)))
@@ -115,11 +115,11 @@ def test_psml_matches_the_conditional_mean_by_quadrature(shrunk):
 
 
 @pytest.mark.parametrize(("estimator", "interpretation"), ESTIMATORS.items())
-def test_the_spine_agrees_from_the_bare_rule(estimator, interpretation):
+def test_sampling_agrees_from_the_bare_rule(estimator, interpretation):
     estimate, derived = PROBLEM.estimate(Y, estimator), PROBLEM.derive(interpretation)
 
     def select(y):
-        signs = PROBLEM.solver.signs(y)
+        signs = PROBLEM.solver.select(y)
         return np.where((signs == estimate.signs).all(axis=1), 1, 2 * signs.any(axis=1))
 
     (linear, _), truth = subspace.models()
@@ -147,7 +147,7 @@ def test_the_spine_agrees_from_the_bare_rule(estimator, interpretation):
 
 def test_formulas_have_values_among_a_hundred_columns():
     rng = np.random.default_rng(0)
-    problem = ps.lasso(rng.normal(size=(40, 100)), 20)
+    problem = ps.lasso(rng.normal(size=(40, 100)), 20, 1)
     y = problem.X[:, :3] @ [2, 1, -1] + rng.normal(size=40)
     estimate = problem.estimate(y, "psml")
     at = problem.derive("selective")[estimate.selected].at(x=y, theta=estimate.theta, phi=y)
@@ -233,7 +233,7 @@ def test_risk_agrees_with_simulation(design, estimator):
 
 
 def test_msnl_with_one_column_against_quadrature():
-    problem, phi = ps.lasso([[1.0]], 1), 0.7
+    problem, phi = ps.lasso([[1.0]], 1, 1), 0.7
     nodes, weights = np.polynomial.legendre.leggauss(60)
     mse = bound = phi**2 * (norm.cdf(1 - phi) - norm.cdf(-1 - phi))
 
@@ -255,7 +255,7 @@ def test_msnl_with_one_column_against_quadrature():
 @pytest.mark.parametrize("interpretation", ["naive", "normalized", "selective"])
 def test_drawn_supports_agree_with_listed_ones(interpretation, monkeypatch):
     listed = PROBLEM.bound(PHI, interpretation)
-    monkeypatch.setattr(lasso_totals, "MAX_LISTED", 0)
+    monkeypatch.setattr(rule, "MAX_LISTED", 0)
     drawn = PROBLEM.bound(PHI, interpretation)
     assert np.all(
         np.abs(listed.matrix - drawn.matrix) < 4.5 * np.hypot(listed.matrix_se, drawn.matrix_se)

@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 from scipy import integrate, sparse, stats
 
 import postselect as ps
-from postselect.numeric.structures.lepski_floor import least_log_probability
 
 
 def literal(T, s, constant=4, norm=abs):
@@ -224,5 +223,7 @@ def test_least_probability_of_the_finest(constant, wanted):
     # From quadrature over the two differences, minimised from several starts.
     counts = np.array([400, 240, 144])
     cov = 1.7**2 / np.maximum.outer(counts, counts)
-    allowed = constant * ps.lepski.thresholds(np.sqrt(np.diagonal(cov)), 0.05)
-    assert least_log_probability(cov, allowed)[0] == pytest.approx(wanted, abs=0.2)
+    problem = ps.lepski.problem(
+        cov, ps.lepski.thresholds(np.sqrt(np.diagonal(cov)), 0.05), constant
+    )
+    assert problem.solver.selector.least_finest.value == pytest.approx(wanted, abs=0.2)

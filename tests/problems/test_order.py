@@ -13,8 +13,8 @@ from numpy.testing import assert_allclose
 from scipy import integrate, optimize, stats
 
 import postselect as ps
-from postselect.numeric.structures.order_panels import far_walk
-from postselect.numeric.structures.order_walks import log_behind, under_noise
+from postselect.numeric.events.far_walks import far_walk
+from postselect.numeric.events.walks import log_behind, under_noise
 
 PAIRS = [("msl", "naive"), ("msnl", "normalized"), ("psml", "selective")]
 SIGMA = 0.7
@@ -122,9 +122,9 @@ def test_selection_and_probabilities_agree_with_least_squares(draws):
 
 
 def test_ties_go_to_the_smaller_order():
-    assert ps.order_selection(np.eye(3), 4).select([[2, 2, 2], [3, 2, 0]]).tolist() == [0, 1]
+    assert ps.order_selection(np.eye(3), 4, 1).select([[2, 2, 2], [3, 2, 0]]).tolist() == [0, 1]
     assert ps.order_selection(np.eye(3), 0).select([1, 1, 0]) == 2
-    assert ps.order_selection(np.eye(3), 2).select([1e12, 1.5, 1.4]) == 2
+    assert ps.order_selection(np.eye(3), 2, 1).select([1e12, 1.5, 1.4]) == 2
 
 
 def test_naive_bound_is_least_squares_given_the_order(draws):
@@ -205,7 +205,18 @@ def test_risk_in_a_rare_region_against_an_integral(ready_made):
     exact = 2 * integrate.quad(lambda z: psml(z) ** 2 * norm.pdf(z), edge, 12, epsabs=0)[0]
     problem = ps.order_selection(np.eye(2, 1), 30)
     if not ready_made:
-        problem = ps.Problem.from_solver(problem.solver.reduced, "the spine's own sampling", {})
+        a, b = sp.symbols("a b", real=True)
+        means = [(0, 0), (a, 0), (a, b)]
+        *models, truth = (
+            ps.Model.gaussian(m, 1, [a, b][:k]) for k, m in enumerate(map(list, means))
+        )
+
+        def log_probability(k, model):
+            tail = ps.special.Ncx2LogSf if k else ps.special.Ncx2LogCdf
+            return tail(30, 1, model.mean[0, 0] ** 2)
+
+        rule = ps.Rule(lambda x: x[:, 0] ** 2 > 30, log_probability)
+        problem = ps.Problem(list(map(ps.Candidate, models, means)), rule, truth)
     for seed in range(3):
         risk = problem.risk([0, 0], "psml", seed=seed)
         assert abs(risk.trace - exact) < 4 * risk.trace_se < 0.05 * exact

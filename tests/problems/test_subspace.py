@@ -11,7 +11,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.stats import chi2, ncx2
 
 import postselect as ps
-from postselect.numeric.selection.solver import Effort
+from postselect.numeric.routes import Effort
+from postselect.numeric.selection.engine import Engine
 
 PAIRS = [("msl", "naive"), ("msnl", "normalized"), ("psml", "selective")]
 RNG = np.random.default_rng(5)
@@ -113,18 +114,18 @@ def test_complex_coloured_noise_follows_the_stated_convention():
 
 @pytest.mark.parametrize("settings", [settings for settings, _ in variants()][:2])
 @pytest.mark.parametrize(("estimator", "interpretation"), PAIRS)
-def test_three_coordinates_give_what_the_spine_gives_at_full_size(
+def test_three_coordinates_give_what_the_engine_gives_at_full_size(
     settings, estimator, interpretation
 ):
     problem = ps.subspace_detection(threshold=GAMMA, sigma=SIGMA, **settings)
-    spine, x = problem.solver.spine, np.array([3 * PHI, 0.1 * PHI])
-    fast, full = problem.bound(PHI, interpretation), spine.bound(PHI, interpretation, Effort())
+    engine, x = Engine(problem.solver.full_size(False)), np.array([3 * PHI, 0.1 * PHI])
+    fast, full = problem.bound(PHI, interpretation), engine.bound(PHI, interpretation, Effort())
     assert_allclose(fast.matrix, full.matrix, atol=1e-10)
     for ours, theirs in zip(fast.models, full.models, strict=True):
         for name in ("pseudo_true", "A", "B", "mcrb", "trace"):
             assert_allclose(getattr(ours, name), getattr(theirs, name), atol=1e-10)
     assert_allclose(
-        problem.estimate(x, estimator).phi, spine.estimate(x, interpretation, Effort()).phi
+        problem.estimate(x, estimator).phi, engine.estimate(x, interpretation, Effort()).phi
     )
 
 
@@ -217,7 +218,7 @@ def test_fifty_digits(threshold, x, phi):
 
 
 def test_estimates_just_past_a_very_high_threshold():
-    problem = ps.subspace_detection(np.zeros((1, 0)), 1e4)
+    problem = ps.subspace_detection(np.zeros((1, 0)), 1e4, 1)
     x = 100 + np.array([[1e-9], [0.0105], [0.02], [0.3]])
     exact = problem.estimate(x, "psml", dps=20).phi.astype(float)
     assert_allclose(problem.estimate(x, "psml").phi, exact, atol=1e-7)

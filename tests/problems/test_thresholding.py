@@ -14,8 +14,8 @@ from numpy.testing import assert_allclose
 from scipy.stats import norm
 
 import postselect as ps
-from postselect.numeric.structures import product_coupled
-from postselect.symbolic.selection.interpretations import ESTIMATORS
+from postselect.numeric.events import coupled
+from postselect.symbolic.selection.names import ESTIMATORS
 
 C, SIGMA = 1.4, 1.7
 PHI = np.array([0.9, -4.0, 0.0, 2.5])
@@ -29,7 +29,7 @@ def kept(theta, c=C, sigma=SIGMA):
 
 def test_reference_psml():
     # mpmath, from the definition.
-    estimate = ps.thresholding(3, 1.959963984540054).estimate([2.5, 0.3, -3.5], "psml")
+    estimate = ps.thresholding(3, 1.959963984540054, 1).estimate([2.5, 0.3, -3.5], "psml")
     assert estimate.selected.tolist() == [True, False, True]
     assert_allclose(estimate.theta, [1.1379207151253859468, -3.3291409560597817026], rtol=1e-11)
     assert estimate.phi[1] == 0
@@ -74,7 +74,7 @@ def test_msnl_is_stationary(x, c):
 
 
 @pytest.mark.parametrize("interpretation", ESTIMATORS.values())
-def test_bound_is_the_sum_of_the_spines_own_terms(interpretation):
+def test_bound_is_the_sum_of_the_candidates_own_terms(interpretation):
     bound, matrix = PROBLEM.bound(PHI, interpretation), 0
     for mask in MASKS:
         model, H = bound.models[mask], np.eye(4)[:, mask]
@@ -128,7 +128,7 @@ def test_sampled_supports_agree_with_listed_ones(monkeypatch):
     for problem, phi in ((PROBLEM, PHI), (ps.thresholding(4, 6), np.zeros(4))):
         exact = problem.bound(phi, "normalized")
         with monkeypatch.context() as patch:
-            patch.setattr(product_coupled, "MAX_LISTED", 1)
+            patch.setattr(coupled, "MAX_LISTED", 1)
             sampled = problem.bound(phi, "normalized")
         assert exact.trace_se is None and 0 < sampled.trace_se < 0.0025 * exact.trace
         assert abs(sampled.trace - exact.trace) < 4 * sampled.trace_se

@@ -12,7 +12,6 @@ from numpy.testing import assert_allclose
 from scipy import special
 
 import postselect as ps
-from postselect.numeric.structures.winner_gaps import log_win, psml_by_gaps
 
 SIGMA = 0.7
 PHI = np.array([0.1, 1.0, 0.5, 1.2, -0.4])
@@ -29,10 +28,20 @@ def information_given_larger(difference, v):
         return np.array(J.tolist(), dtype=float), np.array((J**-1).tolist(), dtype=float)
 
 
+def slope_of_log_win(theta, k):
+    """By a plain, fine rule over the winner's value."""
+    t = np.linspace(-20, 20, 8001)[:, None]
+    rivals = np.delete(theta, k)
+    logs = special.log_ndtr(t - rivals)
+    weights = special.softmax(logs.sum(axis=1) - (t[:, 0] - theta[k]) ** 2 / 2)
+    slopes = -weights @ np.exp(-((t - rivals) ** 2) / 2 - logs) / np.sqrt(2 * np.pi)
+    return np.insert(slopes, k, -slopes.sum())
+
+
 def test_reference_psml():
     # Computed apart from this project, in float64.
     expected = np.array([0.0017122425, 1.0189802602, 2.1266463528, 3.6738358989, 3.1788252455])
-    assert_allclose(ps.winner(5).estimate(np.arange(5), "psml").phi, expected, rtol=0, atol=1e-9)
+    assert_allclose(ps.winner(5, 1).estimate(np.arange(5), "psml").phi, expected, rtol=0, atol=1e-9)
     mixed = [3, 0, 4, 2, 1]
     found = ps.winner(5, 1e-6).estimate(1e-6 * np.array(mixed), "msnl")
     assert found.selected == 2
@@ -71,19 +80,18 @@ def test_psml_of_two_down_to_a_near_tie(margin):
         gap = mpmath.mpf(margin) / mpmath.sqrt(2)
         root = mpmath.findroot(lambda u: u + mpmath.npdf(u) / mpmath.ncdf(u) - gap, gap - 1 / gap)
         half = float(root / mpmath.sqrt(2))
-    found = ps.winner(2).estimate([0, margin], "psml").phi
+    found = ps.winner(2, 1).estimate([0, margin], "psml").phi
     assert_allclose(found, [margin / 2 - half, margin / 2 + half], rtol=1e-9, atol=1e-10)
 
 
-def test_the_near_tie_route_agrees_with_the_spine():
-    x = np.array([[-3, -0.03, 0, -0.05, -900], [-1, -2, 0, -0.5, -0.4]])
-    theta, converged = psml_by_gaps(x, 2)
-    assert converged.all()
-    assert_allclose(theta, ps.winner(5).estimate(x, "psml").phi, rtol=1e-9, atol=1e-9)
+@pytest.mark.parametrize("x", [[-3, -0.03, 0, -0.05, -900], [-1, -2, 0, -0.5, -0.4]])
+def test_psml_matches_the_conditional_mean_to_the_data(x):
+    theta = ps.winner(5, 1).estimate(x, "psml").phi
+    assert_allclose(theta + slope_of_log_win(theta, 2), x, rtol=1e-9, atol=1e-9)
 
 
 def test_a_tie_has_no_psml():
-    problem = ps.winner(3)
+    problem = ps.winner(3, 1)
     assert problem.select([1, 2, 2]) == 1
     with pytest.raises(ps.ConvergenceError):
         problem.estimate([1, 2, 2], "psml")
@@ -96,8 +104,9 @@ def test_quadrature_against_a_much_finer_rule(n, lead):
     t = np.linspace(-20, 20, 8001)
     logs = (n - 1) * special.log_ndtr(t + lead) - t**2 / 2
     expected = special.logsumexp(logs) + np.log(0.005 / np.sqrt(2 * np.pi))
-    found = log_win(lead * np.eye(1, n), 0, False)[0]
-    assert_allclose(found, expected, rtol=1e-11, atol=1e-11)
+    solver, phi = ps.winner(n).solver, lead * np.eye(n)[0]
+    ((_, event),) = solver.selector.events(np.zeros(1, dtype=int), phi[None])
+    assert_allclose(event.log_probability(None).value, expected, rtol=1e-11, atol=1e-11)
     shared = ps.winner(n).probabilities(lead * np.eye(n)[0]).log[0]
     assert shared == pytest.approx(expected, rel=1e-11, abs=1e-11)
 
@@ -119,8 +128,8 @@ def test_means_far_apart():
     bound = ps.winner(3).bound(phi, "selective")
     assert_allclose(bound.matrix, np.eye(3), atol=1e-12)
     assert_allclose(bound.models[0].pseudo_true, phi, rtol=0, atol=1e-4)
-    with pytest.raises(ps.ConvergenceError, match="cannot resolve"):
-        ps.winner(2).bound([0, 1e6], "selective").models[0]
+    upset = ps.winner(2).bound([0, 1e6], "selective").models[0]
+    assert_allclose(upset.mcrb, information_given_larger(-1e6, (1, 1))[1], rtol=1e-8)
 
 
 def test_bounds_agree_with_simulated_moments():
@@ -168,10 +177,8 @@ def test_without_a_contest_nothing_is_corrected():
 def test_a_hundred_means():
     assert_allclose(ps.winner(100).probabilities(np.zeros(100)), 0.01, rtol=1e-11)
     x = np.random.default_rng(3).normal(size=100)
-    theta, k = ps.winner(100).estimate(x, "psml").phi, x.argmax()
-    steps = 1e-4 * np.eye(100)
-    slope = (log_win(theta + steps, k, False)[0] - log_win(theta - steps, k, False)[0]) / 2e-4
-    assert_allclose(theta + slope, x, atol=1e-6)
+    theta, k = ps.winner(100, 1).estimate(x, "psml").phi, x.argmax()
+    assert_allclose(theta + slope_of_log_win(theta, k), x, atol=1e-9)
 
 
 @pytest.mark.parametrize(
@@ -180,7 +187,7 @@ def test_a_hundred_means():
         (lambda: ps.winner(0), "n must be"),
         (lambda: ps.winner(2.5), "n must be"),
         (lambda: ps.winner(3, -1), "sigma must be"),
-        (lambda: ps.winner(5000).estimate(np.arange(5000), "psml"), "limit"),
+        (lambda: ps.winner(5000, 1).estimate(np.arange(5000), "psml"), "limit"),
         (lambda: ps.winner(5000).probabilities(np.arange(5000)), "limit"),
         (lambda: ps.winner(300).bound(np.arange(300), "naive"), "limit"),
     ],
@@ -206,7 +213,7 @@ def test_the_risk_of_msl_needs_no_matrix():
 
 def test_a_lead_that_overflows_is_refused():
     with pytest.raises(ps.InputError, match="check its units"):
-        ps.winner(2).estimate([1e308, -1e308], "psml")
+        ps.winner(2, 1).estimate([1e308, -1e308], "psml")
 
 
 def test_many_means_take_fewer_trials_for_their_quantiles():

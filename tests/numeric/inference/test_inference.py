@@ -7,7 +7,7 @@ from scipy import stats
 
 import postselect as ps
 from postselect.numeric.inference import line_search
-from postselect.numeric.inference.offsets import Offsets
+from postselect.numeric.inference.pieces import Pieces
 from postselect.numeric.inference.truncated import limits_and_p_value
 
 # Computed with mpmath from the definitions, independently of this package: 95%, σ = 1.
@@ -66,7 +66,7 @@ def test_reference(name, x, interval, p, median, sigma):
 def test_lasso_reference(idle):
     # A column of zeros is never active, and must change nothing.
     X = np.c_[LASSO_X, np.zeros(8)] if idle else LASSO_X
-    result = ps.lasso(X, 2).infer(LASSO_Y)
+    result = ps.lasso(X, 2, 1).infer(LASSO_Y)
     wanted = [[1.22924555315867, 3.26515911695299], [-2.29420667280937, 0.124710154192356]]
     assert result.interval == pytest.approx(np.array(wanted), rel=1e-10)
     assert result.p_value == pytest.approx([5.95476592709818e-5, 0.0700217010585876], rel=1e-10)
@@ -184,7 +184,7 @@ def test_exact_regions_agree_with_a_search_of_the_rule(name):
                     return same.reshape(len(s), -1).all(axis=1)
 
                 ends = line_search.search(keeps, -estimate / sd).T[:, None]
-                limits, log_p = limits_and_p_value(Offsets(*ends), np.array([-estimate / sd]), 0.9)
+                limits, log_p = limits_and_p_value(Pieces(*ends), np.array([-estimate / sd]), 0.9)
                 assert result.interval[i] == pytest.approx(estimate + sd * limits[0, ::2], rel=1e-8)
                 assert result.log_p_value[i] == pytest.approx(log_p[0], abs=1e-8)
 
@@ -192,7 +192,7 @@ def test_exact_regions_agree_with_a_search_of_the_rule(name):
 @pytest.mark.parametrize("x", [[1, 1 + 1e-6], [1000, 1000 + 1e-3], [0, 1000]])
 def test_a_plain_function_matches_the_winner_near_the_edge_and_far_out(x):
     problem = stated(lambda x: x.argmax(axis=1), np.eye(2), [np.eye(2)] * 2)
-    searched, exact = problem.infer(x, contrasts=[0, 1]), ps.winner(2).infer(x)
+    searched, exact = problem.infer(x, contrasts=[0, 1]), ps.winner(2, 1).infer(x)
     assert searched.interval == pytest.approx(exact.interval, rel=1e-8)
     assert searched.log_p_value == pytest.approx(exact.log_p_value, rel=1e-8)
     assert "line search" in searched.method and "narrower" in searched.accuracy
@@ -200,7 +200,7 @@ def test_a_plain_function_matches_the_winner_near_the_edge_and_far_out(x):
 
 def test_a_tie_is_reported():
     problem = stated(lambda x: x.argmax(axis=1), np.eye(2), [np.eye(2)] * 2)
-    for result in (ps.winner(2).infer([3, 3]), problem.infer([3, 3], contrasts=[1, 0])):
+    for result in (ps.winner(2, 1).infer([3, 3]), problem.infer([3, 3], contrasts=[1, 0])):
         assert result.interval.tolist() == [[-np.inf, np.inf]] and "tie" in result.note
 
 
@@ -211,9 +211,9 @@ SIGNS = np.array([[1, 1, 1], [1, -1, 1], [1, 1, -1], [1, -1, -1.0]])
 @pytest.mark.parametrize(
     "build",
     [
-        lambda: ps.order_selection(SIGNS[:, :2], 1),
-        lambda: ps.subspace_detection(SIGNS[:, :1], 1),
-        lambda: ps.lasso(SIGNS, 2),
+        lambda: ps.order_selection(SIGNS[:, :2], 1, 1),
+        lambda: ps.subspace_detection(SIGNS[:, :1], 1, 1),
+        lambda: ps.lasso(SIGNS, 2, 1),
     ],
 )
 def test_rounding_does_not_turn_a_tie_into_a_finding(build, shift):
@@ -224,7 +224,7 @@ def test_rounding_does_not_turn_a_tie_into_a_finding(build, shift):
 
 
 def test_ties_in_decimals():
-    winner = ps.winner(3).infer([0.1 + 0.2, 0.3, 0])
+    winner = ps.winner(3, 1).infer([0.1 + 0.2, 0.3, 0])
     dropped = ps.thresholding(2, 3, sigma=0.2).infer([0.6, 0], contrasts=[1, 0])
     for result in (winner, dropped):
         assert result.interval.tolist() == [[-np.inf, np.inf]] and "tie" in result.note
@@ -255,12 +255,12 @@ def test_lepski_keeps_the_interval_for_theta_apart():
 
 
 def test_a_plot_far_from_zero_shows_its_intervals():
-    left, right = ps.winner(2).infer([1000, 1000.5]).plot().axes[0].get_xlim()
+    left, right = ps.winner(2, 1).infer([1000, 1000.5]).plot().axes[0].get_xlim()
     assert 980 < left < 993 and 1002.5 < right < 1020
 
 
 def test_nothing_selected():
-    for problem in (ps.thresholding(6, 9), ps.lasso(X, 99), ps.order_selection(X, 99)):
+    for problem in (ps.thresholding(6, 9, 1), ps.lasso(X, 99, 1), ps.order_selection(X, 99, 1)):
         result = problem.infer(PHI)
         assert result.interval.shape == (0, 2) and result.plot().axes
 
@@ -271,7 +271,7 @@ def test_nothing_selected():
 )
 def test_bad_input(keywords):
     with pytest.raises(ValueError, match=next(iter(keywords))):
-        ps.winner(3).infer([1, 2, 3], **keywords)
+        ps.winner(3, 1).infer([1, 2, 3], **keywords)
 
 
 def test_a_truth_that_is_not_gaussian_with_known_covariance_is_refused():

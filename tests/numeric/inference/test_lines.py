@@ -6,16 +6,19 @@ from hypothesis import strategies as st
 from sklearn.linear_model import Lasso
 
 import postselect as ps
-from postselect.numeric.inference import lines
+from postselect.numeric.inference.pieces import Pieces
 
 seeds = st.integers(0, 2**32)
 
 
-def agree(rng, x, rule, line, points=60):
+def agree(rng, x, rule, problem, points=60):
+    """Under unit noise, a contrast of unit length is its own step."""
     steps, s = rng.normal(size=(2, len(x))), rng.normal(size=points) * rng.choice([0.2, 3], points)
     steps[0, ::2] = 0
-    chosen = rule(x)
-    for step, lower, upper in zip(steps, *line(steps, chosen), strict=True):
+    steps /= np.linalg.norm(steps, axis=1, keepdims=True)
+    chosen, solver = rule(x), problem.solver
+    ((_, pieces),) = solver.targets(x[None], solver.select(x[None]), steps)
+    for step, lower, upper in zip(steps, *Pieces.joined([pieces]), strict=True):
         kept = [int(np.array_equal(rule(x + t * step), chosen)) for t in s]
         assert [((lower < t) & (t < upper)).sum() for t in s] == kept
 
@@ -28,15 +31,21 @@ def test_order(seed):
     def rule(z):
         return np.argmin([(z[k:] ** 2).sum() + 2.3 * k for k in range(6)])
 
-    agree(rng, z, rule, lambda steps, k: lines.order(z, steps, 2.3, k))
+    agree(rng, z, rule, ps.order_selection(np.eye(5), 2.3, 1))
 
 
 @given(seeds)
 def test_thresholding_and_winner(seed):
     rng = np.random.default_rng(seed)
     x = rng.normal(size=4) * 2
-    agree(rng, x, lambda x: abs(x) > 1.2, lambda steps, k: lines.thresholding(x, steps, 1.2, k))
-    agree(rng, x, np.argmax, lambda steps, k: lines.winner(x, steps, k))
+    agree(rng, x, lambda x: abs(x) > 1.2, ps.thresholding(4, 1.2, 1))
+    agree(rng, x, np.argmax, ps.winner(4, 1))
+
+
+@given(seeds, st.integers(1, 8))
+def test_top_k(seed, k):
+    rng = np.random.default_rng(seed)
+    agree(rng, rng.normal(size=9), lambda x: np.sort(np.argsort(x)[-k:]), ps.top_k(9, k, 1))
 
 
 @given(seeds)
@@ -47,7 +56,7 @@ def test_lepski(seed):
         rng,
         T,
         lambda T: ps.lepski.select(T, s).index,
-        lambda d, j: lines.lepski(T, d, 4 * s, j),
+        ps.lepski.problem(np.eye(5), s),
         30,
     )
 
@@ -61,4 +70,4 @@ def test_lasso(seed):
     def rule(y):
         return np.sign(solver.fit(X, y).coef_)
 
-    agree(rng, y, rule, lambda steps, signs: lines.lasso(y, steps, X, 1.5, signs), 15)
+    agree(rng, y, rule, ps.lasso(X, 1.5, 1), 15)

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from postselect.numeric.inference import line_search, offsets
-from postselect.numeric.inference.offsets import Offsets
+from postselect.numeric.inference import line_search, pieces
+from postselect.numeric.inference.pieces import Pieces
 from postselect.numeric.inference.truncated import limits_and_p_value
 
 seeds = st.integers(0, 2**32)
@@ -31,7 +31,7 @@ def cdf(edges, m):
 
 
 def check(edges, null, level=0.95):
-    region = Offsets(edges[None, ::2], edges[None, 1::2])
+    region = Pieces(edges[None, ::2], edges[None, 1::2])
     (limits,), (log_p,) = limits_and_p_value(region, np.array([null]), level)
     with mpmath.workdps(60):
         tail = (1 - mpmath.mpf(level)) / 2
@@ -62,9 +62,9 @@ def test_narrow_margins_far_out(margin):
 
 def test_rows_are_independent_and_an_edge_is_flagged():
     lower = np.append(-np.geomspace(1e-6, 10, 9000), 0)[:, None]
-    region = Offsets(lower, np.full(lower.shape, np.inf))
+    region = Pieces(lower, np.full(lower.shape, np.inf))
     limits, log_p = limits_and_p_value(region, np.full(len(lower), -2.0), 0.9)
-    one = limits_and_p_value(Offsets(lower[[7000]], region.upper[:1]), np.array([-2.0]), 0.9)
+    one = limits_and_p_value(Pieces(lower[[7000]], region.upper[:1]), np.array([-2.0]), 0.9)
     assert np.array_equal(limits[7000], one[0][0]) and log_p[7000] == one[1][0]
     assert np.array_equal(limits[-1], [-np.inf, np.nan, np.inf], equal_nan=True) and log_p[-1] == 0
 
@@ -77,16 +77,16 @@ def holds(region, s):
 def test_geometry(seed):
     rng = np.random.default_rng(seed)
     s, (slack, rate, curvature) = 3 * rng.normal(size=200), rng.integers(-2, 3, (3, 20, 2)) / 1.0
-    line = offsets.affine(slack, rate)
+    line = pieces.affine(slack, rate)
     on_line = (slack[..., None] + rate[..., None] * s >= 0).all(axis=1)
-    curve = offsets.quadratic(abs(slack), rate, curvature)
+    curve = pieces.quadratic(abs(slack), rate, curvature)
     values = abs(slack)[..., None] + rate[..., None] * s + curvature[..., None] * s**2
     on_curve = (values >= 0).all(axis=1)
     assert np.array_equal(holds(line, s), on_line)
     assert np.array_equal(holds(curve, s), on_curve)
-    assert np.array_equal(holds(offsets.union(line, curve), s), on_line | on_curve)
-    assert np.array_equal(holds(offsets.intersection(line, curve), s), on_line & on_curve)
-    assert np.array_equal(holds(offsets.complement(curve), s), ~on_curve)
+    assert np.array_equal(holds(pieces.union(line, curve), s), on_line | on_curve)
+    assert np.array_equal(holds(pieces.intersection(line, curve), s), on_line & on_curve)
+    assert np.array_equal(holds(pieces.complement(curve), s), ~on_curve)
 
 
 def test_search_reaches_as_far_as_a_narrow_margin_needs():

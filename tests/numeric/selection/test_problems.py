@@ -140,8 +140,8 @@ def test_a_least_probability_at_infinity_makes_msnl_psml():
 
 def test_a_missing_maximum_raises_or_is_flagged():
     problem = ps.Problem(
-        one_sided(True).solver.candidates,
-        ps.Rule(lambda x: x[:, 0] >= CUT, one_sided(True).solver.rule.log_probability),
+        [ps.Candidate(ZERO, 0), ps.Candidate(SCALAR, t)],
+        ps.Rule(lambda x: x[:, 0] >= CUT, one_sided(True).solver.selector.rule.log_probability),
         SCALAR,
     )
     with pytest.raises(ps.ConvergenceError, match="no maximum"):

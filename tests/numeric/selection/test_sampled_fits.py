@@ -9,9 +9,9 @@ from sympy.stats import Poisson
 
 import postselect as ps
 from postselect.numeric.quantities import NUDGE, Quantity
-from postselect.numeric.selection import smoothing
-from postselect.numeric.selection.solver import Effort
-from postselect.numeric.selection.tilting import Tilting
+from postselect.numeric.routes import Effort
+from postselect.numeric.sampling import smoothing
+from postselect.numeric.sampling.tilting import Tilting
 from postselect.special import NormalLogCdf
 
 RATE = sp.Symbol("rate", positive=True)
@@ -47,8 +47,9 @@ def test_a_smoothed_cloud_stays_within_its_sampling_error(size):
     root = np.eye(size) + 0.4 * rng.normal(size=(size, size))
     model = ps.Model.gaussian(theta, 0.3 * root @ root.T, theta)
     candidates = [ps.Candidate(model, theta)] * 2
-    region = ps.Problem(candidates, lambda x: np.sum(x**2, axis=1) > 0.5, model).solver.regions[1]
-    cloud = Tilting.around(region.contains, region.model, np.full(size, 0.2), 2**13, rng)
+    problem = ps.Problem(candidates, lambda x: np.sum(x**2, axis=1) > 0.5, model)
+    event = problem.solver.selector.event(np.array(1))
+    cloud = Tilting.around(event.contains, event.assumed.model, np.full(size, 0.2), 2**13, rng)
     smooth = smoothing.smoothed(cloud, 1.2, 2**13)
     assert smooth is not cloud
     steps = rng.normal(size=(20, size))
@@ -101,11 +102,11 @@ def test_rounding_at_huge_rates_is_not_taken_for_the_least_probability():
     centred = places - places.mean()
     level = ps.Model.iid(Poisson("y", sp.exp(a)), 12, [a])
     slope = ps.Model.iid(Poisson("y", sp.exp(a + b * z)), 12, [a, b], covariates={z: places})
-    spine = ps.Problem(
+    selector = ps.Problem(
         [ps.Candidate(level, [a, 0]), ps.Candidate(slope, [a, b])],
         lambda y: (y @ centred) ** 2 > 3.84 * y.mean(axis=1) * (centred @ centred),
         slope,
-    ).solver
+    ).solver.selector
     x = np.round(np.exp(1 + 0.5 * places))[None]
-    floor = spine.floors.without(spine.regions[1], "normalized", x, Effort())
+    floor = selector.log_floor(selector.event(np.array(1)), x, Effort())
     assert np.exp(floor.value) == pytest.approx(0.95, abs=0.02)

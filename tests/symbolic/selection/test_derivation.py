@@ -11,7 +11,8 @@ from scipy.stats import multivariate_normal, ncx2
 import postselect as ps
 from postselect.symbolic.matrices.trees import replaced
 from postselect.symbolic.selection import subspace as s
-from postselect.symbolic.selection.interpretations import ESTIMATORS, PSI
+from postselect.symbolic.selection.interpretations import PSI
+from postselect.symbolic.selection.names import ESTIMATORS
 from postselect.symbolic.special import F
 
 RNG = np.random.default_rng(8)

@@ -1,0 +1,1 @@
+"""True families with their candidates, in the coordinates in which the engine works."""

@@ -1,0 +1,1 @@
+"""Selection events, each with its own route to its probability and moments."""

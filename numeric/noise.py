@@ -1,0 +1,133 @@
+"""The Gaussian noise of a ready-made problem: one level, a level for each entry, or a matrix."""
+
+from dataclasses import dataclass
+from fractions import Fraction
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from postselect.numeric.arrays import Array, as_array, as_given, noise_level
+from postselect.numeric.quantities import check_dense
+from postselect.symbolic.errors import InputError
+
+Level = float | Fraction | ArrayLike | None
+
+MAX_SIGNAL = 1e50
+
+
+def checked_covariance(value: ArrayLike, name: str, *, definite: bool = True) -> Array:
+    """A symmetric (Hermitian) copy of (..., n, n) covariances, judged on the diagonal's scale."""
+    cov = as_array(value, name, allow_complex=True)
+    if cov.ndim < 2 or cov.shape[-1] != cov.shape[-2] or not cov.size:
+        raise InputError(f"{name} must be a square matrix, not of shape {cov.shape}")
+    wanted = f"{name} must be positive {'definite' if definite else 'semidefinite'}"
+    variance = np.diagonal(cov, axis1=-2, axis2=-1).real
+    if (variance <= 0).any():
+        raise InputError(f"{wanted}, with a positive diagonal, and holds {variance.min():g} there")
+    sd = np.sqrt(variance)[..., None]
+    scaled = cov / (sd * sd.mT)
+    if np.abs(scaled - scaled.mT.conj()).max() > 1e-8:
+        raise InputError(f"{name} must be symmetric (Hermitian, if complex)")
+    if np.linalg.eigvalsh(scaled).min() < (1e-14 if definite else -1e-8):
+        raise InputError(f"{wanted}; is an entry a combination of others?")
+    return (cov + cov.mT.conj()) / 2
+
+
+@dataclass(frozen=True, eq=False)
+class Noise:
+    """The covariance is σ² times `shape`: None for the identity, a diagonal, or a matrix.
+
+    `given` is the user's sigma with all its digits. If neither it nor a covariance was given,
+    σ = 1 is only a unit, and results on data must not depend on it.
+    """
+
+    size: int
+    sigma: float
+    shape: Array | None
+    given: Level
+
+    @classmethod
+    def white(cls, size: int, sigma: Level) -> "Noise":
+        if sigma is None:
+            return cls(size, 1.0, None, None)
+        return cls(size, noise_level(sigma), None, as_given(sigma, "sigma"))
+
+    @classmethod
+    def of(cls, size: int, sigma: Level, cov: ArrayLike | None, *, real: bool = True) -> "Noise":
+        """From the user's `sigma`, a number or one for each entry, and `cov`, which it scales."""
+        if sigma is not None and (levels := as_array(sigma, "sigma")).ndim:
+            if levels.shape not in ((size,), (size, 1)) or cov is not None:
+                raise InputError(f"sigma must be one number or, without cov, {size}: one per entry")
+            largest = max(noise_level(levels.min()), noise_level(levels.max()))
+            return cls(size, largest, (levels.ravel() / largest) ** 2, levels.flatten())
+        noise = cls.white(size, sigma)
+        if cov is None:
+            return noise
+        shape = checked_covariance(as_array(cov, "cov", allow_complex=not real), "cov")
+        if shape.shape != (size, size):
+            raise InputError(f"cov must have shape {(size, size)}, not {shape.shape}")
+        return cls(size, noise.sigma, shape, noise.given)
+
+    @property
+    def is_given(self) -> bool:
+        return self.given is not None or self.shape is not None
+
+    @property
+    def exact_sigma(self) -> Level:
+        """σ with all the digits that the user gave."""
+        return self.sigma if self.given is None or np.ndim(self.given) else self.given
+
+    @property
+    def used(self) -> Level:
+        """What a result on data says that it used: σ, or each entry's standard deviation."""
+        return self.given if self.shape is None else self.sd
+
+    @property
+    def units(self) -> str:
+        """What a result that takes only φ says about σ."""
+        return "" if self.is_given else "σ = 1, as no sigma was given"
+
+    def require(self, what: str) -> None:
+        if not self.is_given:
+            raise InputError(
+                f"{what} depends on the noise level, and none was given; make the problem with "
+                "sigma=, the noise's standard deviation"
+            )
+
+    def check_scale(self, values: Array, name: str, most: float = MAX_SIGNAL) -> None:
+        if max(values.max(initial=0), -values.min(initial=0)) > most * self.sigma:
+            raise InputError(f"{name} is more than {most:g} sigma in size; check its units")
+
+    @property
+    def is_independent(self) -> bool:
+        return self.shape is None or np.count_nonzero(self.shape) == self.size
+
+    @property
+    def matrix_shape(self) -> Array:
+        """`shape` as a full matrix."""
+        check_dense(self.size)
+        if self.shape is None:
+            return np.eye(self.size)
+        return np.diag(self.shape) if self.shape.ndim == 1 else self.shape
+
+    @property
+    def sd(self) -> Array:
+        """Of each entry."""
+        if self.shape is None:
+            return np.broadcast_to(self.sigma, self.size)
+        return self.sigma * np.sqrt(
+            self.shape if self.shape.ndim == 1 else self.shape.diagonal().real
+        )
+
+    def spread(self, rows: Array) -> Array:
+        """Rows times the covariance."""
+        if self.shape is not None:
+            rows = rows * self.shape if self.shape.ndim == 1 else rows @ self.shape
+        return self.sigma**2 * rows
+
+    def draw(self, mean: Array, count: int, rng: np.random.Generator) -> Array:
+        if self.shape is None or self.shape.ndim == 1:
+            return rng.normal(mean, self.sd, (count, self.size))
+        return (
+            rng.normal(0, self.sigma, (count, self.size)) @ np.linalg.cholesky(self.shape).T + mean
+        )

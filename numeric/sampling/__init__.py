@@ -1,0 +1,1 @@
+"""Weighted points in a selection region, and what they say about its probability."""

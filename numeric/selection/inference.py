@@ -1,0 +1,71 @@
+"""Intervals after selection, for a batch of data under any solver."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from postselect.numeric.arrays import Array
+from postselect.numeric.inference.intervals import SIDES, Inference, solved
+from postselect.numeric.inference.targets import Chosen, named, part_names
+from postselect.numeric.selection.keys import distinct
+from postselect.numeric.selection.solver import Solver
+from postselect.symbolic.errors import InputError
+
+
+def infer(
+    solver: Solver,
+    x: Array,
+    level: float,
+    contrasts: Array | None,
+    bias_bounds: Array | None,
+    labels: Sequence[str] | None,
+) -> list[Inference]:
+    """`labels` name the entries of x."""
+    keys = solver.select(x)
+    found, which = distinct(keys)
+    chosen = [solver.chosen(key) for key in found]
+    names = [each.names(labels) for each in chosen]
+    targets = (
+        names if contrasts is None else [named("contrast", range(len(contrasts)))] * len(names)
+    )
+    if solver.complex_phi or (solver.complex_data and contrasts is not None):
+        targets = [part_names(each) for each in targets]
+    selected = solver.keys.selected(keys)
+    sigma = None if solver.noise is None else solver.noise.used
+    results = [
+        Inference(
+            *numbers,
+            selected=label,
+            selected_names=names[k],
+            parameters=chosen[k].parameters,
+            targets=targets[k],
+            level=level,
+            sigma=sigma,
+            remark=chosen[k].note if contrasts is None else "",
+        )
+        for numbers, label, k in zip(
+            solved(solver.targets(x, keys, contrasts), len(x), level),
+            selected if selected.ndim > 1 else selected.tolist(),
+            which.tolist(),
+            strict=True,
+        )
+    ]
+    if bias_bounds is None:
+        return results
+    own = [chosen[k] if contrasts is None else None for k in which]
+    return [_widened(*pair, bias_bounds, solver.size) for pair in zip(results, own, strict=True)]
+
+
+def _widened(result: Inference, chosen: Chosen | None, bounds: Array, size: int) -> Inference:
+    """Where the targets are entries of the data, the bounds come one for each entry."""
+    by_entry = chosen is not None and chosen.parameters is not None
+    count = size if by_entry else len(result.sd)
+    if by_entry and chosen is not None and bounds.shape == (size,):
+        bounds = bounds[chosen.entries]
+    if bounds.shape not in ((), result.sd.shape) or (bounds < 0).any():
+        raise InputError(
+            f"bias_bounds must be one number or {count}, one for each "
+            f"{'candidate' if by_entry else 'target'}, and not negative"
+        )
+    return replace(result, theta_interval=result.interval + SIDES * np.reshape(bounds, (-1, 1)))

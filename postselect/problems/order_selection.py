@@ -1,0 +1,121 @@
+"""Estimation after choosing how many columns to keep."""
+
+from functools import cached_property
+from typing import Annotated
+
+import numpy as np
+
+from postselect.numeric.arrays import Array, positive_number, to_mpmath
+from postselect.numeric.candidates.designs import Design, orthonormalise
+from postselect.numeric.candidates.regression import Regression
+from postselect.numeric.events.rules import Sampling
+from postselect.numeric.events.sampled import Sampled
+from postselect.numeric.inference.pieces import PARALLEL, Lines, Pieces, quadratic, rounded
+from postselect.numeric.noise import Noise
+from postselect.numeric.quantities import Quantity
+from postselect.numeric.routes import Effort, Limits, Route
+from postselect.numeric.selection.engine import Engine
+from postselect.numeric.selection.keys import Orders
+from postselect.options import Columns, Kind, Option, Sigma
+from postselect.problem import Problem, ReadyMade
+from postselect.symbolic.errors import InputError, LimitError
+
+MAX_PENALTY = 1e15
+MAX_COLUMNS = 256
+QUICK_COLUMNS = 23
+
+Penalty = Annotated[str | float, Option(Kind.NUMBER_OR_WORD, "aic, bic, mdl or a number.")]
+
+
+def order_selection(X: Columns, penalty: Penalty, sigma: Sigma = None) -> Problem:
+    """x = φ + white noise. Candidate k, for k = 0 to M, is φ = X[:, :k] θ.
+
+    The rule takes the k with the least RSS/σ² + penalty·k, and the smaller k in a tie.
+
+    Args:
+        X: (N, M), of full column rank, with its columns in the order in which they enter.
+        penalty: "aic" (2), "bic" or "mdl" (log N), or a number that is not negative.
+        sigma: The noise's standard deviation.
+    """
+    design = Design.of(X)
+    size, columns = design.matrix.shape
+    if columns > size:
+        raise InputError(f"X must be an N × M matrix with M ≤ N, but has shape {(size, columns)}")
+    cost, noise = criterion_penalty(penalty, size), Noise.white(size, sigma)
+    candidates = Regression(design, noise, Orders(columns), "theta", independent=True)
+    selector = Order(candidates, cost if isinstance(penalty, str) else penalty)
+    settings = {"X": design.matrix, "N": size, "M": columns, "penalty": cost, "sigma": noise.given}
+    return ReadyMade(Engine(selector), "order_selection", settings)
+
+
+def criterion_penalty(penalty: str | float, size: int) -> float:
+    if isinstance(penalty, str):
+        named = {"aic": 2.0, "bic": float(np.log(size)), "mdl": float(np.log(size))}
+        if penalty.lower() not in named:
+            raise InputError(f"penalty must be 'aic', 'bic', 'mdl' or a number, not {penalty!r}")
+        return named[penalty.lower()]
+    cost = positive_number(penalty, "penalty", allow_zero=True)
+    if cost > MAX_PENALTY:
+        raise LimitError(f"penalty is {cost:g}, past the limit of {MAX_PENALTY:g}")
+    return cost
+
+
+def best_order(z: Array, penalty: float) -> Array:
+    """Sums run from the last column, so that large early terms take no digits from them."""
+    forgone = np.zeros((len(z), z.shape[1] + 1), dtype=z.dtype)
+    np.cumsum(z[:, ::-1] ** 2 - penalty, axis=1, out=forgone[:, -2::-1])
+    return forgone.argmin(axis=1)
+
+
+class Order(Sampling):
+    """In orthonormal coordinates z, order k maximises the partial sums of z_j² − penalty."""
+
+    candidates: Regression
+    route = Route("quadrature", 1e-10)
+    outer_edge, has_exact_moments = False, True
+
+    def __init__(self, candidates: Regression, penalty: float) -> None:
+        super().__init__(candidates)
+        self.penalty, self.given_penalty, self.columns = float(penalty), penalty, self.keys.size
+        self.limits = Limits(self.columns, "columns", MAX_COLUMNS, MAX_COLUMNS)
+        self.is_slow, self.reads_noise = self.columns > QUICK_COLUMNS, self.penalty > 0
+        if not self.penalty:
+            self.is_fixed, self.is_corrected = True, False
+
+    def select(self, y: Array) -> Array:
+        return best_order(y, self.penalty)
+
+    def select_exactly(self, x: Array) -> Array:
+        given = self.candidates.design.given, self.candidates.noise.exact_sigma, self.given_penalty
+        X, sigma, penalty = map(to_mpmath, given)
+        return best_order(x @ orthonormalise(X, "X")[0] / sigma, penalty.item())
+
+    def along(self, keys: Array, lines: Lines) -> Pieces:
+        behind = np.arange(self.columns) < keys[:, None, None]
+
+        def lead(terms: Array) -> Array:
+            """Of order k over each other order."""
+            back = np.cumsum((terms * behind)[..., ::-1], axis=-1)[..., ::-1]
+            return np.where(behind, back, -np.cumsum(terms * ~behind, axis=-1))
+
+        z, steps = lines.origin[:, None], rounded(lines.steps, 1, PARALLEL)
+        size = np.abs(lead(2 * np.abs(z) * np.linalg.norm(z, axis=-1, keepdims=True)))
+        return quadratic(lead(z**2 - self.penalty), lead(2 * z * steps), lead(steps**2), size)
+
+    def event(self, key: Array) -> Sampled:
+        from postselect.numeric.events.nested import Nested
+
+        if not self.penalty:  # The full model then wins almost surely.
+            return self.fixed(self.columns).event(key)  # type: ignore[attr-defined]
+        own = self.candidates
+        return Nested(own.one(key), key, self.select, self.penalty, own.truth)
+
+    @cached_property
+    def _least(self) -> Array:
+        from postselect.numeric.events.walks import under_noise
+
+        return np.add(*under_noise(self.columns, self.penalty))
+
+    def log_minimum(self, key: Array, typical: Array, effort: Effort) -> Quantity:
+        """Each z_j² grows, in law, with |δ_j|, so π_k is least under noise alone."""
+        return Quantity(self._least[key])
