@@ -153,7 +153,8 @@ class Design(Predictor):
             [],
         )
         size = min(2 * len(design), y.shape[1])
-        for some in (ALL, *(rng.choice(y.shape[1], size, False) for _ in range(subsets))):
+        chosen: list[Subset] = [rng.choice(y.shape[1], size, False) for _ in range(subsets)]
+        for some in [ALL, *chosen]:
             white = design[:, some] * root[some]
             lengths = np.maximum(np.linalg.norm(white, axis=1, keepdims=True), 1e-300)
             basis = white / lengths

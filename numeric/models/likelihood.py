@@ -71,7 +71,7 @@ class Likelihood(Compiled):
         if numeric is not self:
             return numeric.chain
         form = chained(self.model) if self.dimension else None
-        return form and Chain(self, form)
+        return None if form is None else Chain(self, form)
 
     @cached_property
     def _log_pdf(self) -> Callable[..., Any]:

@@ -85,7 +85,8 @@ class Pursuit:
                 if not self.is_rough and self._is_exact(found[0]).all():
                     return found[0]
             try:
-                fits = self._improved(Fits.joined([*found, self._grown(empty)]))
+                greedy = self._grown(empty)
+                fits = self._improved(Fits.joined([*found, greedy]))
             except Unsearchable:
                 if (continued := self._continued()) is None:
                     raise
@@ -96,7 +97,8 @@ class Pursuit:
             if not (trust_hints and found):
                 raise
             return found[0]
-        return fits.best(2 * self.beam)
+        # Variants of one spike may fill the top places, so the first fits stay in the running.
+        return Fits.joined([fits.best(2 * self.beam), greedy]).best(5 * self.beam)
 
     def _continued(self) -> Fits | None:
         """For a record too long to scan: the fit to its beginning, followed to its end.
@@ -157,7 +159,7 @@ class Pursuit:
     def _grown(self, fits: Fits) -> Fits:
         """Whole fits from partial ones."""
         done, places = [], self.signal.places
-        while not (is_whole := fits.placed[:, places].all(axis=1)).all():
+        while not (is_whole := np.asarray(fits.placed[:, places].all(axis=1))).all():
             done.append(fits.at(is_whole))
             fits = fits.at(~is_whole)
             patterns, groups = distinct_rows(fits.placed)

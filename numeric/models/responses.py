@@ -13,7 +13,7 @@ import numpy as np
 import sympy as sp
 
 from postselect.numeric.arrays import Array, stack_parts
-from postselect.numeric.models.chain import Chain, Design
+from postselect.numeric.models.chain import Chain, Design, Predictor
 from postselect.numeric.models.columns import ALL
 from postselect.numeric.models.compiled import Compiled
 from postselect.numeric.models.signals import Signal, Whitening
@@ -58,7 +58,7 @@ def responses(numeric: Compiled, chain: Chain | None) -> Responses | None:
     return Mean(numeric, chain) if is_plain and model.mean.has(*model.blocks) else None
 
 
-def _predictors(chain: Chain | None) -> Iterator[tuple[Design, sp.Expr]]:
+def _predictors(chain: Chain | None) -> Iterator[tuple[Predictor, sp.Expr]]:
     return zip(chain.predictors, chain.form.predictors, strict=True) if chain else iter(())
 
 
@@ -209,8 +209,12 @@ class Predicted:
 
     def around(self, x: Array, theta: Array, spread: Array | None) -> Iterator[Response]:
         """At the fit; and at a flat signal, which a few outliers cannot have led astray."""
-        x, etas = self._sets(x, theta)
+        data, (x, etas) = x, self._sets(x, theta)
         fitted = np.broadcast_to(etas[self.which], (len(x), 1, x.shape[2]))
+        if np.any(self._jet(x, etas, fitted)[2] > 0):
+            # The tails are heavy, so the largest values may be no part of the signal.
+            y = self.first(data, theta, spread)[0]
+            yield np.clip(y, *np.quantile(y, [0.04, 0.96], axis=1, keepdims=True)), WHITE
         for eta in (fitted, np.median(fitted, axis=2, keepdims=True) + 0 * fitted):
             _, slope, bend = (
                 np.nan_to_num(p, posinf=0, neginf=0).mean(axis=1) for p in self._jet(x, etas, eta)
@@ -226,7 +230,7 @@ def _smoothed(by: Array, values: Array) -> Array:
     from scipy.ndimage import uniform_filter1d
 
     order = np.argsort(by, axis=1, kind="stable")
-    width = np.ptp(by) == 0 and 4 * by.shape[1] or max(9, by.shape[1] // 12)
+    width = 4 * by.shape[1] if np.ptp(by) == 0 else max(9, by.shape[1] // 12)
     means = uniform_filter1d(np.take_along_axis(values, order, 1), width, axis=1)
     smooth = np.empty(values.shape)
     np.put_along_axis(smooth, order, means, 1)

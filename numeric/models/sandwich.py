@@ -115,7 +115,9 @@ def _is_identified(numeric: NumericModel, x: Array) -> bool:
                 point[list(component.places)] = list(map(np.quantile, paths, shares))
         theta = signal.point(point)
     square = _square(_scores(numeric, x, theta))[0]
-    return square is not None and np.isfinite(square).all() and not conditioning(square, 1e-16)[1]
+    if square is None or not np.isfinite(square).all():
+        return False
+    return conditioning(square, 1e-16)[1] is None
 
 
 def _read(model: Model, data: Any, values: dict[Any, Any]) -> tuple[NumericModel, Array]:
@@ -195,4 +197,5 @@ def _scores(numeric: NumericModel, x: Array, theta: Array) -> Iterator[Array]:
 def _square(blocks: Iterable[Array]) -> tuple[Array | None, int]:
     """The sum of the scores' outer products, and their number."""
     parts = [(block @ block.T, block.shape[1]) for block in blocks]
-    return sum(part for part, _ in parts) if parts else None, sum(count for _, count in parts)
+    total = np.sum([part for part, _ in parts], axis=0) if parts else None
+    return total, sum(count for _, count in parts)

@@ -168,7 +168,7 @@ class Modulations:
                 wave = np.nan_to_num(np.conj(wave) / np.sqrt(np.abs(wave) ** 2 @ weights)[:, None])
                 spread = np.zeros((len(vectors[rows]), len(wave), length), np.complex64)
                 if len(np.unique(slots)) < len(slots):
-                    np.add.at(spread, (..., slots), vectors[rows, None] * wave)
+                    np.add.at(spread.T, slots, (vectors[rows, None] * wave).T)
                 else:
                     spread[..., slots] = vectors[rows, None] * wave
                 match = fft.fft(spread, overwrite_x=True)[..., bins]

@@ -98,8 +98,8 @@ class _Search:
                 return found[0]
         try:
             if self.numeric.responses is not None:
-                tops, is_settled = self._from_signal(spread)
-                found += tops
+                climbs, is_settled = self._from_signal(spread)
+                found += climbs
         except Unsearchable:
             if not self.is_guided:
                 raise

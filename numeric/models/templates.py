@@ -41,7 +41,7 @@ class Templates:
     def _projection(self) -> tuple[Array, Array]:
         """Signs with which a long shape is folded, and the matrix that then shortens it."""
         rng, size = np.random.default_rng(0), max(SKETCH, 4 * len(self.columns))
-        signs = rng.choice(np.float32([-1, 1]), self.width)
+        signs = rng.choice(np.array([-1, 1], np.float32), self.width)
         return signs, rng.standard_normal((min(self.width, FOLD), size), np.float32)
 
     def sketch(self, points: Array) -> Array:
@@ -170,7 +170,7 @@ class Templates:
         for depth in range(40):
             low, high = values[:-1], values[1:]
             is_inside = (high > span[0]) & (low < span[1]) & (floor > 0)
-            is_seen = sketches[:, 0].any(axis=1)[slots]
+            is_seen = np.asarray(sketches[:, 0].any(axis=1))[slots]
             is_open = np.where(
                 is_inside, high - low > floor, depth < (20 if axis.role.rates else 8)
             )
@@ -192,7 +192,7 @@ class Templates:
                 np.insert(values, cuts + 1, middle),
             )
             sketches = np.concatenate([sketches, new])
-        is_seen = sketches.any(axis=(1, 2))[slots]
+        is_seen = np.asarray(sketches.any(axis=(1, 2)))[slots]
         gaps = np.where(is_seen[:-1] & is_seen[1:] & (rows[:-1] == rows[1:]), gaps, 0)
         kept = _spaced(rows, np.append(0, np.cumsum(gaps)), is_seen, angle)
         return (rows[kept], values[kept]) if len(kept) else (rows[:1], points[:1, place])
