@@ -195,10 +195,29 @@ class _Search:
             found += map(self._from_response, responses.around(self.x, best.theta, spread))
             if np.all(self.best(Tops.joined(found)).heights < best.heights + 1e-6):
                 break
+        for _ in range(
+            ROUNDS if self.thorough and self.work < 10**4 and not responses.is_exact else 0
+        ):
+            best = self.best(Tops.joined(found))
+            if not best.converged.any():
+                break
+            found.append(self._jolted(best.at(best.converged)))
+            if np.all(self.best(Tops.joined(found)).heights < best.heights + 1e-6):
+                break
         signal = responses.signal
         # Heavy tails give even an affine signal several maxima, which guesses may find.
         is_sure = responses.is_exact or not isinstance(signal, Design)
         return found, signal.settled & is_sure
+
+    def _jolted(self, tops: Tops) -> Tops:
+        """Climbs from a few standard errors away, for maxima that least squares sees as one."""
+        bend = -self.jet(tops.theta, tops.rows)[2]
+        widths = np.abs(np.diagonal(bend, axis1=1, axis2=2))[:, None] ** -0.5
+        curvatures, axes = np.linalg.eigh(np.nan_to_num(bend * widths * widths.mT))
+        jolts = np.random.default_rng(0).normal(size=(16, bend.shape[1]))
+        jolts *= np.geomspace(1, 5, 16)[:, None]
+        starts = tops.theta[:, None] + jolts / np.sqrt(curvatures[:, None]) @ axes.mT * widths
+        return self._climbed(starts.reshape(-1, bend.shape[1]), np.repeat(tops.rows, 16))
 
     def _from_response(self, response: Response) -> Tops:
         numeric, responses, (y, whiten) = self.numeric, self.numeric.responses, response
