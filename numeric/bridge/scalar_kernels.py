@@ -64,10 +64,16 @@ def spherical_bessel(order: Any, x: Any) -> Any:
 def polygamma(order: Any, x: Any) -> Any:
     if np.ndim(order) == 0 and order == 0:
         return special.psi(x)
-    series = special.zeta(order + 1, x)
+    # SciPy walks up from a negative x term by term, so sum the terms on each side of zero apart.
+    start = np.where(x < 0, x % 1, x)
+    series = special.zeta(order + 1, start)
+    if np.any(x < 0):
+        below = special.zeta(order + 1, np.abs(1 - start)) - special.zeta(order + 1, 1 + np.abs(x))
+        series = series + np.where(x < 0, below, 0)
     value = np.where(order % 2, 1, -1) * special.gamma(order + 1) * series
     # At a negative x, the terms of an odd power cancel.
-    in_range = (order % 1 == 0) & (order < 170) & (abs(series) > 1e-300) & (x > 0)
+    in_range = (order % 1 == 0) & (order < 170) & (abs(series) > 1e-300) & (start > 0)
+    in_range = in_range & ((x > 0) | (order % 2 == 1))
     return np.where(order == 0, special.psi(x), np.where(in_range, value, np.nan))
 
 

@@ -14,7 +14,12 @@ from postselect.symbolic.errors import ConvergenceError
 
 def _polygamma(order: Any, x: Any) -> Any:
     if mp.isint(order) and mp.re(order) >= 0:
-        return mp.psi(int(mp.re(order)), x)
+        n = int(mp.re(order))
+        if n and not mp.im(x) and -mp.inf < mp.re(x) < -100:
+            # mpmath would walk up from x term by term.
+            start = mp.frac(x)
+            return mp.psi(n, start) - (-1) ** n * (mp.psi(n, 1 - start) - mp.psi(n, 1 - x))
+        return mp.psi(n, x)
     # Espinosa and Moll's extension, as in SymPy.
     zeta, slope = mp.zeta(order + 1, x), mp.zeta(order + 1, x, 1)
     return (slope + (mp.euler + mp.digamma(-order)) * zeta) * mp.rgamma(-order)
