@@ -265,7 +265,10 @@ class Chain:
         numeric, support = self.numeric, self.numeric.model.support
         if len(self.predictors) != 1 or not self.is_affine or numeric.model.draws is None:
             return False
-        if self.form.term.has(sp.sin, sp.cos, sp.Piecewise, sp.Abs, sp.Max, sp.Min):
+        # Other functions may bend between the points tried, or be slow to evaluate far out.
+        smooth = (sp.exp, sp.log, sp.erf, sp.erfc, sp.cosh, sp.tanh)
+        functions = self.form.term.atoms(sp.Function, sp.Max, sp.Min)
+        if any(f.has(*self.form.symbols) and not isinstance(f, smooth) for f in functions):
             return False
         draws, zero = np.linspace(0, numeric.size - 1, 8).astype(int), np.zeros(numeric.dimension)
         steps = np.concatenate([np.logspace(-12, 12, 49), np.linspace(0.1, 6, 16)])
