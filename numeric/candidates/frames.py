@@ -14,9 +14,14 @@ from postselect.numeric.quantities import Lift, check_dense
 SHORT = 8
 
 
-def _as_real(matrix: Array) -> Array:
+def as_real(matrix: Array) -> Array:
     """The matrix that acts on stacked parts as `matrix` does on complex vectors."""
     return np.hstack([stack_parts(matrix, 0), stack_parts(1j * matrix, 0)])
+
+
+def hermitian(real: Array) -> Array:
+    """E[e eᴴ], from the second moments of e's stacked parts."""
+    return join_parts(join_parts(real).conj().T).T
 
 
 class Frame:
@@ -27,7 +32,7 @@ class Frame:
 
     def __init__(self, H: Array, sigma: float, C: Array | None, is_complex: bool) -> None:
         if is_complex:
-            H, C = _as_real(H), None if C is None else _as_real(C)
+            H, C = as_real(H), None if C is None else as_real(C)
             sigma = sigma / (mpmath.sqrt(2) if is_exact(H) else np.sqrt(2))
         self.H, self.sigma, self.C, self.is_complex = H, sigma, C, is_complex
         self.size, self.columns = H.shape
@@ -126,7 +131,7 @@ class Ray:
 
         def matrix(core: Array) -> Array:
             real = self._covariance(core)
-            return join_parts(join_parts(real).conj().T).T if self.frame.is_complex else real
+            return hermitian(real) if self.frame.is_complex else real
 
         return Lift(lambda core: self.frame.from_real(self._offset(core)), matrix, self._trace)
 
