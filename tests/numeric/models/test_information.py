@@ -250,8 +250,11 @@ def test_the_pseudo_true_frequency_is_the_stronger_tones():
     assert bound.evaluate({N: 64}).pseudo_true == pytest.approx([1.2, 2.2, 0], abs=0.05)
     assert bound.evaluate({N: 2000}).pseudo_true == pytest.approx([1.2, 2.2, 0], abs=0.005)
     chirp = series(A * sp.exp(sp.I * (w * n + d * n**2)), 1, [A, w, d], complex=True)
-    with pytest.raises(ps.ConvergenceError, match="bounds="):
-        ps.mcrb(chirp, truth).at({N: 1000})
+    height, frequency, rate = ps.mcrb(chirp, truth).evaluate({N: 1000}).pseudo_true
+    # Adding π to both the frequency and the rate gives the same samples.
+    times = np.arange(1000)
+    fitted = height * np.exp(1j * (frequency * times + rate * times**2))
+    assert fitted == pytest.approx(1.2 * np.exp(2.2j * times), abs=0.01)
 
 
 def test_an_ill_conditioned_design():
