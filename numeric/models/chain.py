@@ -254,9 +254,12 @@ class Chain:
         for block in self._blocks(ALL):
             etas, slopes, _ = zip(*(p.jet(theta, block) for p in self.predictors), strict=True)
             outer = self.outer(self._data(x, block), list(etas), block)[1:]
-            scores = np.zeros((len(theta), outer[0].shape[-1]), theta.dtype)
-            for predictor, first, D in zip(self.predictors, outer, slopes, strict=False):
-                scores[predictor.places] += D * first
+            parts = [D * first for D, first in zip(slopes, outer, strict=False)]
+            scores = parts[0]
+            if len(parts) > 1 or len(scores) < len(theta):
+                scores = np.zeros((len(theta), scores.shape[-1]), scores.dtype)
+                for predictor, part in zip(self.predictors, parts, strict=True):
+                    scores[predictor.places] += part
             yield np.add(*np.split(scores, 2, axis=1)) if self.numeric.model.complex else scores
 
     @cached_property

@@ -277,8 +277,12 @@ class Equivalents:
         if maps and self.linear:
             maps = self._completed(maps, sums, probes[0])
         if maps:
-            here, there = whole(probes), whole(np.array([one(probes) for one in maps]))
+            images = np.array([one(probes) for one in maps])
+            here, there = whole(probes), whole(images)
             noise = TOLERANCE * np.abs(here - here[::-1]).max(axis=0) + 1e-10 * np.abs(here)
+            # A phase of many turns is coarsely rounded.
+            for points, values in ((probes, here), (images, there)):
+                noise = noise + np.abs(whole(points * (1 + 1e-14)) - values).max(-2, keepdims=True)
             holds = np.abs(there - here) <= noise + 1e-11 * np.abs(here).max()
             maps = [one for one, held in zip(maps, holds, strict=True) if held.all()]
         return maps, (slopes / max(slopes.max(), 1e-300)) ** 2

@@ -14,7 +14,7 @@ from postselect.numeric.models.least_squares import least_squares
 from postselect.numeric.models.likelihood import Likelihood
 from postselect.numeric.models.quantiles import quantile
 from postselect.numeric.models.search import global_maximum
-from postselect.numeric.newton import maximise
+from postselect.numeric.newton import TOLERANCE, maximise
 from postselect.symbolic.errors import InputError
 from postselect.symbolic.models.draws import VALUE
 from postselect.symbolic.models.families import SIGN, Law, Z, law_of
@@ -98,10 +98,13 @@ class NumericModel(Likelihood):
             return Observations(self, theta).quantiles(levels)
         return self.sample(theta, levels)
 
-    def maximum_likelihood(self, x: Array, start: Array | None = None) -> tuple[Array, Array]:
+    def maximum_likelihood(
+        self, x: Array, start: Array | None = None, tolerance: float = TOLERANCE
+    ) -> tuple[Array, Array]:
         """θ (b, d) for data (b, N), and whether each row is a strict maximum.
 
-        Of equivalent maxima it is the one nearest `start`, or else the principal one.
+        Of equivalent maxima it is the one nearest `start`, or else the principal one. Where one
+        climb is enough, its last step is within `tolerance`.
         """
         if self.dimension == 0 or not len(x):
             return np.empty((len(x), self.dimension)), np.ones(len(x), dtype=bool)
@@ -111,7 +114,7 @@ class NumericModel(Likelihood):
         with np.errstate(all="ignore"):
             if (first := self._shortcut(x, hint)) is None:
                 return global_maximum(self, *self.objective(x), x, hint)
-            theta, converged = maximise(self.objective(x)[1], first)
+            theta, converged = maximise(self.objective(x)[1], first, tolerance)
         theta = self.reported(theta, converged, hint)
         if not converged.all():
             rest = x[lost := ~converged]
@@ -127,7 +130,9 @@ class NumericModel(Likelihood):
         if chain is not None and chain.is_affine and is_long:
             # So many observations leave no doubt which maximum of a sample is the highest.
             kept = np.sort(np.random.default_rng(0).choice(self.size, self.size // THINNING, False))
-            theta, converged = self.in_scalars().thinned(kept).maximum_likelihood(x[:, kept], hint)
+            theta, converged = (
+                self.in_scalars().thinned(kept).maximum_likelihood(x[:, kept], hint, 1e-3)
+            )
             if converged.all():
                 return theta
         if not self.is_unimodal:

@@ -23,12 +23,15 @@ from postselect.numeric.models.information import TARGET, evaluate, for_derivati
 from postselect.numeric.models.model import NumericModel
 from postselect.numeric.models.moments import draw_jet, require_normalised
 from postselect.numeric.models.signals import Signal
-from postselect.numeric.newton import polish
+from postselect.numeric.newton import TOLERANCE, Jet, maximise, polish
 from postselect.numeric.report import Report
 from postselect.symbolic.errors import ConvergenceError, DerivationError, InputError
 from postselect.symbolic.models.information import unidentified
 from postselect.symbolic.models.model import Model
 from postselect.symbolic.models.predictors import chained
+
+LONG = 10**4
+"""From this many data, a pass over them is worth saving."""
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -60,8 +63,7 @@ def fit(model: Model, data: Any, values: dict[Any, Any], dps: int | None) -> Fit
     if numeric.model.has_corners:
         return _fit_with_corners(numeric, x, dps)
     with np.errstate(all="ignore"):
-        (theta,), (converged,) = numeric.maximum_likelihood(x[None])
-        height, _, A = numeric.jet(x, theta)
+        theta, converged, (height, _, A), move = _maximum(numeric, x)
         condition, direction = conditioning(-A, 1e-16) if np.isfinite(A).all() else (-np.inf, None)
         # A maximum at infinity flattens the Hessian too, but only out there.
         if direction is not None and condition > 0 and not _is_identified(numeric, x):
@@ -72,7 +74,7 @@ def fit(model: Model, data: Any, values: dict[Any, Any], dps: int | None) -> Fit
             "on the edge of the parameter space, or where components merge or shrink to a spike. "
             "Give the Model start= or bounds="
         )
-    accuracy = max(1e-15 * condition, 1e-13)
+    accuracy = max(1e-15 * condition, 1e-13, move)
     digits = dps or (20 if accuracy > TARGET and x.size * len(theta) ** 2 < 10**6 else None)
     with working_digits(digits):
         if digits:
@@ -100,6 +102,23 @@ def fit(model: Model, data: Any, values: dict[Any, Any], dps: int | None) -> Fit
     else:
         method += f"; sandwich over {count} observations"
     return Fit(list(map(str, numeric.names)), *held, method, accuracy)  # type: ignore[call-arg]
+
+
+def _maximum(numeric: NumericModel, x: Array) -> tuple[Array, bool, Jet, float]:
+    """θ, whether it is a maximum, the jet there, and how far from θ that was taken."""
+    is_long = x.size >= LONG and not numeric.model.is_linear_gaussian
+    (theta,), (converged,) = numeric.maximum_likelihood(
+        x[None], None, 1e-5 if is_long else TOLERANCE
+    )
+    jet = numeric.jet(x, theta)
+    if not (is_long and converged):
+        return theta, converged, jet, 0.0
+    # The pass that gives A also gives Newton's last step.
+    step, width = inverse(-jet[2]) @ jet[1], np.abs(np.diagonal(jet[2])) ** -0.5
+    if (move := float(np.max(np.abs(step) / (np.abs(theta) + width)))) < TARGET:
+        return theta + step, True, jet, move
+    (theta,), (converged,) = maximise(numeric.objective(x[None])[1], (theta + step)[None])
+    return theta, converged, numeric.jet(x, theta), 0.0
 
 
 def _is_identified(numeric: NumericModel, x: Array) -> bool:

@@ -97,6 +97,12 @@ def test_what_is_not_equivalent_stays():
     np.testing.assert_array_equal(numeric.nearest(theta, np.array([1, 0.4, 2, 0.1])), theta)
 
 
+def test_a_long_chirps_alias_is_seen_through_its_rounding():
+    mean = A * sp.exp(sp.I * (w * n + r * n**2))
+    numeric = NumericModel(Model.gaussian(mean, 1, [A, w, r], True, n=3000, index=n), {})
+    assert numeric.nearest(np.array([1, 2.2 - pi, pi - 1e-6])) == pytest.approx([1, 2.2, -1e-6])
+
+
 def test_an_alias_stays_within_the_bounds():
     numeric = NumericModel(series(A * sp.cos(w * n), A, w, bounds={w: (4, 6)}), {})
     assert numeric.nearest(np.array([1, 0.7])) == pytest.approx([1, 2 * pi - 0.7])
