@@ -4,12 +4,11 @@ from collections.abc import Callable
 from functools import partial
 
 import numpy as np
-from scipy.special import log_ndtr
 
 from postselect.numeric.arrays import Array
+from postselect.numeric.events import moduli
 from postselect.numeric.panels import integrate
 from postselect.numeric.table import Table
-from postselect.numeric.tails import normal
 
 Curve = Callable[[Array], Array]
 
@@ -18,12 +17,12 @@ TOLERANCE = 1e-11
 NODES = 17
 
 
-def far_walk(delta: Array, penalty: float, behind: bool) -> list[float]:
+def far_walk(delta: Array, penalty: float, behind: bool, parts: int = 1) -> list[float]:
     """log H(0) or log G(0) after each coordinate, in the order of the coordinates."""
     table: Curve | None = None if behind else np.zeros_like
     logs = []
     for left in reversed(range(len(delta))):
-        step = partial(_step, table, abs(delta[left]), penalty, behind)
+        step = partial(_step, table, abs(delta[left]), penalty, behind, parts)
         table = step
         if left:
             ends = np.sqrt(penalty), np.sqrt((left + 1) * penalty)
@@ -32,13 +31,16 @@ def far_walk(delta: Array, penalty: float, behind: bool) -> list[float]:
     return logs[::-1]
 
 
-def _step(table: Curve | None, d: float, penalty: float, behind: bool, y: Array) -> Array:
-    tail = np.logaddexp(log_ndtr(d - y), log_ndtr(-d - y))
+def _step(
+    table: Curve | None, d: float, penalty: float, behind: bool, parts: int, y: Array
+) -> Array:
+    tail = moduli.log_beyond(y, d, parts)
     if table is None:
         return tail
 
     def integrand(z: Array) -> Array:
-        folded = normal.logpdf(z - d) + np.log1p(np.exp(-2 * z * d))
+        with np.errstate(divide="ignore"):
+            folded = np.log(moduli.folding(z, d, parts)) - (z - d) ** 2 / 2
         return folded + table(np.sqrt(penalty + (y[:, None] - z) * (y[:, None] + z)))
 
     inside = _log_integrals(integrand, y)
