@@ -1,18 +1,20 @@
 """The Gaussian noise of a ready-made problem: one level, a level for each entry, or a matrix."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from postselect.numeric.arrays import Array, as_array, as_given, noise_level
+from postselect.numeric.arrays import Array, as_array, as_given, noise_level, positive_number
 from postselect.numeric.quantities import check_dense
-from postselect.symbolic.errors import InputError
+from postselect.symbolic.errors import InputError, LimitError
 
 Level = float | Fraction | ArrayLike | None
 
 MAX_SIGNAL = 1e50
+MAX_DF = 1e9
+UNKNOWN = "unknown"
 
 
 def checked_covariance(value: ArrayLike, name: str, *, definite: bool = True) -> Array:
@@ -38,35 +40,78 @@ class Noise:
     """The covariance is σ² times `shape`: None for the identity, a diagonal, or a matrix.
 
     `given` is the user's sigma with all its digits. If neither it nor a covariance was given,
-    σ = 1 is only a unit, and results on data must not depend on it.
+    σ = 1 is only a unit, and results on data must not depend on it. It is only a unit too where
+    `given` is "unknown". With `df`, σ is an independent estimate with those degrees of freedom.
     """
 
     size: int
     sigma: float
     shape: Array | None
     given: Level
+    df: float | None = None
 
     @classmethod
-    def white(cls, size: int, sigma: Level) -> "Noise":
+    def white(
+        cls, size: int, sigma: Level, df: float | None = None, *, unknown: bool = False
+    ) -> "Noise":
+        """`unknown` says that the problem leaves residuals, from which σ can be estimated."""
+        if isinstance(sigma, str) and sigma.lower() == UNKNOWN:
+            if not unknown:
+                raise InputError(
+                    'sigma cannot be "unknown" here, as the full model leaves no residuals; give '
+                    "a number, and with an estimate from other data its degrees of freedom as df="
+                )
+            return cls(size, 1.0, None, UNKNOWN)._estimated(df)
         if sigma is None:
-            return cls(size, 1.0, None, None)
-        return cls(size, noise_level(sigma), None, as_given(sigma, "sigma"))
+            return cls(size, 1.0, None, None)._estimated(df)
+        return cls(size, noise_level(sigma), None, as_given(sigma, "sigma"))._estimated(df)
 
     @classmethod
-    def of(cls, size: int, sigma: Level, cov: ArrayLike | None, *, real: bool = True) -> "Noise":
+    def of(
+        cls,
+        size: int,
+        sigma: Level,
+        cov: ArrayLike | None,
+        *,
+        real: bool = True,
+        df: float | None = None,
+        unknown: bool = False,
+    ) -> "Noise":
         """From the user's `sigma`, a number or one for each entry, and `cov`, which it scales."""
-        if sigma is not None and (levels := as_array(sigma, "sigma")).ndim:
+        if not isinstance(sigma, str | None) and (levels := as_array(sigma, "sigma")).ndim:
             if levels.shape not in ((size,), (size, 1)) or cov is not None:
                 raise InputError(f"sigma must be one number or, without cov, {size}: one per entry")
             largest = max(noise_level(levels.min()), noise_level(levels.max()))
-            return cls(size, largest, (levels.ravel() / largest) ** 2, levels.flatten())
-        noise = cls.white(size, sigma)
+            noise = cls(size, largest, (levels.ravel() / largest) ** 2, levels.flatten())
+            return noise._estimated(df)
+        noise = cls.white(size, sigma, unknown=unknown)
         if cov is None:
-            return noise
+            return noise._estimated(df)
         shape = checked_covariance(as_array(cov, "cov", allow_complex=not real), "cov")
         if shape.shape != (size, size):
             raise InputError(f"cov must have shape {(size, size)}, not {shape.shape}")
-        return cls(size, noise.sigma, shape, noise.given)
+        return replace(noise, shape=shape)._estimated(df)
+
+    def _estimated(self, df: float | None) -> "Noise":
+        if df is None:
+            return self
+        if self.is_unknown or not self.is_given:
+            raise InputError("df= goes with a number for sigma, estimated from other data")
+        if not 1 <= (value := positive_number(df, "df")) <= MAX_DF:
+            kind = InputError if value < 1 else LimitError
+            raise kind(
+                f"df must lie between 1 and {MAX_DF:g}, not {value:g}; omit it if σ is known"
+            )
+        return replace(self, df=value)
+
+    @property
+    def is_unknown(self) -> bool:
+        return isinstance(self.given, str)
+
+    @property
+    def settings(self) -> dict[str, Level]:
+        """What a problem shows of it."""
+        return {"sigma": self.given} | ({} if self.df is None else {"df": self.df})
 
     @property
     def is_given(self) -> bool:
@@ -75,23 +120,24 @@ class Noise:
     @property
     def exact_sigma(self) -> Level:
         """σ with all the digits that the user gave."""
-        return self.sigma if self.given is None or np.ndim(self.given) else self.given
+        is_number = not (self.given is None or self.is_unknown or np.ndim(self.given))
+        return self.given if is_number else self.sigma
 
     @property
     def used(self) -> Level:
         """What a result on data says that it used: σ, or each entry's standard deviation."""
-        return self.given if self.shape is None else self.sd
+        return self.given if self.shape is None or self.is_unknown else self.sd
 
     @property
     def units(self) -> str:
         """What a result that takes only φ says about σ."""
-        return "" if self.is_given else "σ = 1, as no sigma was given"
+        return "" if self.is_given and not self.is_unknown else "σ = 1, as no sigma was given"
 
     def require(self, what: str) -> None:
         if not self.is_given:
             raise InputError(
                 f"{what} depends on the noise level, and none was given; make the problem with "
-                "sigma=, the noise's standard deviation"
+                'sigma=, the noise\'s standard deviation, or for a design sigma="unknown"'
             )
 
     def check_scale(self, values: Array, name: str, most: float = MAX_SIGNAL) -> None:

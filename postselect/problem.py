@@ -18,6 +18,7 @@ from postselect.numeric.arrays import (
     whole_number,
     working_digits,
 )
+from postselect.numeric.candidates.designs import check_rows
 from postselect.numeric.quantities import HoldsFunctions, Lift, Quantity, check_dense
 from postselect.numeric.routes import Effort, Route
 from postselect.numeric.sampling import clouds
@@ -269,6 +270,7 @@ class Problem(HoldsFunctions):
             data = data.ravel()
         if data.ndim > 2 or data.shape[-1] != size:
             raise InputError(f"x must have shape ({size},) or (batch, {size}), not {data.shape}")
+        check_rows(x, self.solver.row_labels)
         return np.atleast_2d(data), data.ndim == 1
 
     def _contrasts(self, contrasts: ArrayLike) -> Array:

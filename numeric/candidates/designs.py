@@ -21,12 +21,25 @@ def column_names(table: object) -> list[str] | None:
     return None if columns is None else list(map(str, columns))
 
 
+def check_rows(x: object, labels: Sequence[object] | None) -> None:
+    """Data that carry an index must have the design's, since rows are paired by position."""
+    if labels is None or not (axes := getattr(x, "axes", None)):
+        return
+    own = axes[0] if len(axes[-1]) == 1 else axes[-1]
+    if len(own) == len(labels) and not own.equals(labels):
+        raise InputError(
+            "the index of x differs from that of the design's rows; align them with "
+            "x.loc[X.index], or pass x.to_numpy() to pair the rows by position"
+        )
+
+
 @dataclass(frozen=True, eq=False)
 class Design:
     matrix: Array
     given: Array
     """With all the user's digits, for `dps` to start from."""
     names: Sequence[str] | None
+    row_labels: Sequence[object] | None = None
 
     @classmethod
     def of(cls, X: ArrayLike) -> "Design":
@@ -37,7 +50,7 @@ class Design:
         given = given.reshape(len(given), -1)
         matrix = given.astype(float, copy=False)
         matrix.flags.writeable = False
-        return cls(matrix, given, column_names(X))
+        return cls(matrix, given, column_names(X), getattr(X, "axes", [None])[0])
 
 
 def condition(R: Array) -> float:

@@ -69,10 +69,38 @@ class Regression(Candidates):
         independent: bool = False,
     ) -> None:
         self.design, self.noise, self.keys = design, noise, keys
-        self.stem, self.intercept = stem, intercept
+        self.stem, self.intercept, self.row_labels = stem, intercept, design.row_labels
         self.size = self.dimension = len(design.matrix)
         X = self._centred(design.matrix.T).T
         self.basis, self.R = orthonormalise(X, "X") if independent else np.linalg.qr(X)
+        if noise.is_unknown:
+            self._leave_residuals(independent)
+
+    def _leave_residuals(self, independent: bool) -> None:
+        """Dependent columns take no degrees of freedom."""
+        if not independent:
+            # Centring leaves rounding of a column's size before it.
+            lengths = np.linalg.norm(self.design.matrix, axis=0)
+            left, values, _ = np.linalg.svd(self.R / np.where(lengths > 0, lengths, 1), False)
+            if not (kept := values > 1e-15 * max(self.design.matrix.shape) ** 0.5 * 8).all():
+                kept[0] = True
+                self.basis, self.R = self.basis @ left[:, kept], left[:, kept].T @ self.R
+        if self.df < 1:
+            raise InputError(
+                f'sigma="unknown" needs residuals, but the full model fits all {self.size} '
+                "observations; give fewer columns, or a number for sigma, with df= if it is an "
+                "estimate from other data"
+            )
+
+    @cached_property
+    def full_basis(self) -> Array:
+        """Of the full model: the columns, and then any constant."""
+        return np.c_[self.basis, np.full((self.size, int(self.intercept)), self.size**-0.5)]
+
+    @property
+    def df(self) -> int:
+        """Of the full model's residuals."""
+        return self.size - self.full_basis.shape[1]
 
     def _centred(self, rows: Array) -> Array:
         return rows - rows.mean(axis=-1, keepdims=True) if self.intercept else rows

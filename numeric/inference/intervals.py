@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
-from scipy.special import ndtr, ndtri
+from scipy.special import ndtr, ndtri, stdtr, stdtrit
 
 from postselect.numeric.arrays import Array
-from postselect.numeric.inference.pieces import Pieces
+from postselect.numeric.inference import student
+from postselect.numeric.inference.pieces import Pieces, Region
 from postselect.numeric.inference.targets import Targets
 from postselect.numeric.inference.truncated import limits_and_p_value
 from postselect.numeric.noise import Level
@@ -32,6 +33,7 @@ class Inference(Report):
 
     `theta_interval` is `interval` widened by the user's bias bounds, and None without them.
     `selected_names` are the names of the default targets, and `parameters` their places in θ.
+    `sigma` is the noise level used; it is an estimate if `df`, its degrees of freedom, is set.
     """
 
     estimate: Array
@@ -51,11 +53,12 @@ class Inference(Report):
     sigma: Level
     remark: str
     theta_interval: Array | None = None
+    df: float | None = None
 
     shown = (
         *("selected", "targets", "level", "estimate", "sd", "median", "interval", "p_value"),
         *("log_p_value", "naive_interval", "naive_p_value", "theta_interval"),
-        *("sigma", "note", "method", "accuracy"),
+        *("sigma", "df", "note", "method", "accuracy"),
     )
 
     @property
@@ -136,24 +139,37 @@ class Inference(Report):
         return ax.figure
 
 
+Groups = Sequence[tuple[Targets, Region]]
+Pivot = Callable[[Groups, float], tuple[Array, Array]]
+"""For every target, (lower limit, median, upper limit) as offsets in standard errors, and log p."""
+
+
+def truncated(groups: Groups, level: float) -> tuple[Array, Array]:
+    """The truncated normal, or t where σ is estimated."""
+    if groups[0][0].df:
+        return student.limits_and_p_value(groups, level)
+    null = np.concatenate([(-t.estimate / t.error).ravel() for t, _ in groups])
+    return limits_and_p_value(Pieces.joined([cast(Pieces, p) for _, p in groups]), null, level)
+
+
 def solved(
-    groups: Iterable[tuple[Targets, Pieces]], count: int, level: float
+    groups: Groups, count: int, level: float, pivot: Pivot = truncated
 ) -> Iterator[tuple[Array, Array, Array, Array, Array, Array, Array, Array, Route]]:
     """For each of `count` rows, the first fields of its `Inference`. All are solved together."""
-    groups = list(groups)
     if not groups:
         return
-    every = [targets for targets, _ in groups]
+    every, tail = [targets for targets, _ in groups], (1 - level) / 2
     rows = np.concatenate([t.rows.repeat(t.estimate.shape[1]) for t in every])
     estimate = np.concatenate([t.estimate.ravel() for t in every])
-    sd = np.concatenate([np.broadcast_to(t.sd, t.estimate.shape).ravel() for t in every])
-    pieces = Pieces.joined([pieces for _, pieces in groups])
-    limits, log_p = limits_and_p_value(pieces, -estimate / sd, level)
+    sd = np.concatenate([t.error.ravel() for t in every])
+    limits, log_p = pivot(groups, level)
     limits = estimate[:, None] + sd[:, None] * limits
-    naive = estimate[:, None] - ndtri((1 - level) / 2) * sd[:, None] * SIDES
-    columns = estimate, sd, limits[:, 1], limits[:, ::2], np.exp(log_p), log_p, naive
-    order = np.argsort(rows, kind="stable")
-    a, b, c, d, e, f, g, h = (c[order] for c in (*columns, 2 * ndtr(-np.abs(estimate / sd))))
-    route, ends = Route.worst(t.route for t in every), np.cumsum(np.bincount(rows, None, count))
+    route, df, z = Route.worst(t.route for t in every), every[0].df, -np.abs(estimate / sd)
+    point, chance = (stdtrit(df, tail), stdtr(df, z)) if df else (ndtri(tail), ndtr(z))
+    naive = estimate[:, None] - point * sd[:, None] * SIDES
+    columns = estimate, sd, limits[:, 1], limits[:, ::2], np.exp(log_p), log_p, naive, 2 * chance
+    order, ends = np.argsort(rows, kind="stable"), np.cumsum(np.bincount(rows, None, count))
+    a, b, c, d, e, f, g, h = (column[order] for column in columns)
+    route = student.route_of(route, groups) if df else route
     for own in map(slice, [0, *ends.tolist()], ends.tolist()):
         yield a[own], b[own], c[own], d[own], e[own], f[own], g[own], h[own], route

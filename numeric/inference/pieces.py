@@ -4,7 +4,7 @@ The caller says what was selected at x, so a margin that rounds below zero count
 data often tie, and then neither a margin's rounding nor a rate's may be taken for an edge.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -17,18 +17,30 @@ PARALLEL = 1e-12
 """A line at a smaller angle than this to an edge runs along it."""
 
 
+class Rss(NamedTuple):
+    """Where σ is estimated, its sum of squares at offset s is value + rate·s − s².
+
+    `value` is (b, 1) and `rate` (b, t). Offsets at which that is negative are cut off later.
+    """
+
+    value: Array
+    rate: Array
+
+
 class Lines(NamedTuple):
     """Through each row of `origin` (b, n), one line for each of `steps` (b or 1, t, n).
 
     A step moves its target by one standard deviation. In those units, `length` is the size of the
     numbers that the data came from, and `null` the s at which the target's estimate is zero. Both
-    broadcast to (b, t).
+    broadcast to (b, t). `rss` and the (b, n) `residual` go to the rules that read them.
     """
 
     origin: Array
     steps: Array
     length: Array
     null: Array
+    rss: Rss | None = None
+    residual: Array | None = None
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -67,6 +79,10 @@ class Pieces(NamedTuple):
             ends[:, at : at + part.shape[1], : part.shape[2]] = part
             at += part.shape[1]
         return cls(*ends)
+
+
+Region = Pieces | Callable[[Array, Rss], Pieces]
+"""Where the selection holds. If that depends on the RSS, it is asked about some of the rows."""
 
 
 def complement(*regions: Pieces) -> Pieces:

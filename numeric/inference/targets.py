@@ -23,13 +23,21 @@ class Targets:
     """Gaussian estimates (b, t) for some rows of a batch, and their standard deviations.
 
     An estimate moves while the part of the data that is independent of it stays fixed. A row's
-    targets may come in several groups, in order.
+    targets may come in several groups, in order. Where σ is estimated with `df` degrees of freedom,
+    `sd` and the lines are in the engine's unit, and `scale` (b, 1) is the estimate in that unit.
     """
 
     rows: Array
     estimate: Array
     sd: Array
     route: Route = EXACT_REGION
+    df: float | None = None
+    scale: Array | float = 1.0
+
+    @property
+    def error(self) -> Array:
+        """Each estimate's standard error."""
+        return np.broadcast_to(self.sd * self.scale, self.estimate.shape)
 
     def along(self, origin: Array, steps: Array, length: Array) -> tuple["Targets", Lines]:
         return self, Lines(origin, steps, length, -self.estimate / self.sd)

@@ -6,6 +6,7 @@ formed, which is what keeps the digits when a limit lies millions of deviations 
 """
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 from scipy.special import erfcx, ndtri
@@ -46,7 +47,7 @@ def limits_and_p_value(region: Pieces, null: Array, level: float) -> tuple[Array
             wanted = sides * (math.log1p(-tail) - math.log(tail))
             guess = odds.guess(wanted, sides * -ndtri(tail))
             which = np.arange(len(block)).repeat(3)
-            roots = _solve(odds, which, np.tile(wanted, len(block)), guess.ravel())
+            roots = solve_odds(odds, which, np.tile(wanted, len(block)), guess.ravel())
             limits[block] = roots.reshape(-1, 3)
     return limits, log_p
 
@@ -102,7 +103,9 @@ def _log_mass(ends: Array, m: Array) -> Array:
     return peak * (m - peak / 2) + np.log(mass)
 
 
-def _solve(odds: _LogOdds, rows: Array, wanted: Array, guess: Array) -> Array:
+def solve_odds(
+    odds: Callable[[Array, Array], Array], rows: Array, wanted: Array, guess: Array
+) -> Array:
     """m with odds(m) = wanted, by secants that fall back on bisection.
 
     On the asinh scale of both, the curve is close to straight lines over any range of sizes.
@@ -133,4 +136,4 @@ def _solve(odds: _LogOdds, rows: Array, wanted: Array, guess: Array) -> Array:
             place, rows, wanted, y, low, high, last_y, last_miss = (
                 values[~done] for values in (place, rows, wanted, y, low, high, last_y, last_miss)
             )
-    raise ConvergenceError("a limit of the truncated normal interval was not found")
+    raise ConvergenceError("a limit of the interval was not found")

@@ -6,8 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from postselect.numeric.arrays import Array
-from postselect.numeric.inference.intervals import SIDES, Inference, solved
-from postselect.numeric.inference.targets import Chosen, named, part_names
+from postselect.numeric.inference.intervals import SIDES, Groups, Inference, solved
+from postselect.numeric.inference.pieces import Pieces, Region
+from postselect.numeric.inference.targets import Chosen, Targets, named, part_names
+from postselect.numeric.noise import Level, Noise
 from postselect.numeric.selection.keys import distinct
 from postselect.numeric.selection.solver import Solver
 from postselect.symbolic.errors import InputError
@@ -32,7 +34,8 @@ def infer(
     if solver.complex_phi or (solver.complex_data and contrasts is not None):
         targets = [part_names(each) for each in targets]
     selected = solver.keys.selected(keys)
-    sigma = None if solver.noise is None else solver.noise.used
+    groups = [_studentised(solver, *group) for group in solver.targets(x, keys, contrasts)]
+    df = groups[0][0].df if groups else None
     results = [
         Inference(
             *numbers,
@@ -42,12 +45,14 @@ def infer(
             targets=targets[k],
             level=level,
             sigma=sigma,
+            df=df,
             remark=chosen[k].note if contrasts is None else "",
         )
-        for numbers, label, k in zip(
-            solved(solver.targets(x, keys, contrasts), len(x), level),
+        for numbers, label, k, sigma in zip(
+            solved(groups, len(x), level),
             selected if selected.ndim > 1 else selected.tolist(),
             which.tolist(),
+            _sigmas(solver.noise, groups, len(x)),
             strict=True,
         )
     ]
@@ -55,6 +60,28 @@ def infer(
         return results
     own = [chosen[k] if contrasts is None else None for k in which]
     return [_widened(*pair, bias_bounds, solver.size) for pair in zip(results, own, strict=True)]
+
+
+def _studentised(solver: Solver, targets: Targets, region: Region) -> tuple[Targets, Region]:
+    """An independent estimate of σ serves as residuals do."""
+    if solver.noise is None or solver.noise.df is None:
+        return targets, region
+    if solver.reads_noise and not solver.is_fixed and isinstance(region, Pieces):
+        raise InputError(
+            "this rule's selection depends on sigma, and has no exact intervals where that is an "
+            "estimate; leave out df= to treat it as known"
+        )
+    return replace(targets, df=targets.df or solver.noise.df), region
+
+
+def _sigmas(noise: Noise | None, groups: Groups, count: int) -> list[Level]:
+    """The noise level that each row used."""
+    if noise is None or not noise.is_unknown:
+        return [None if noise is None else noise.used] * count
+    estimates = np.empty((count, 1))
+    for targets, _ in groups:
+        estimates[targets.rows] = noise.sigma * targets.scale
+    return list(estimates.ravel().tolist())
 
 
 def _widened(result: Inference, chosen: Chosen | None, bounds: Array, size: int) -> Inference:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from postselect.numeric.arrays import Array
-from postselect.numeric.inference.pieces import Pieces
+from postselect.numeric.inference.pieces import Region
 from postselect.numeric.inference.targets import Chosen, Targets
 from postselect.numeric.noise import Noise
 from postselect.numeric.routes import Effort
@@ -36,6 +36,8 @@ class Solver(ABC):
     dimension: int
     """The length of φ."""
     noise: Noise | None
+    row_labels: Sequence[object] | None = None
+    """The index of a design that came as a table."""
     complex_data = False
     complex_phi = False
     reads_noise = True
@@ -68,7 +70,7 @@ class Solver(ABC):
     @abstractmethod
     def targets(
         self, x: Array, keys: Array, contrasts: Array | None
-    ) -> Iterator[tuple[Targets, Pieces]]:
+    ) -> Iterator[tuple[Targets, Region]]:
         """Groups of rows: their targets, and how far each can move and keep the selection."""
 
     @abstractmethod

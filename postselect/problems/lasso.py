@@ -30,11 +30,11 @@ from postselect.numeric.noise import Noise
 from postselect.numeric.quantities import SCRAMBLINGS, Quantity
 from postselect.numeric.routes import Effort, Limits
 from postselect.numeric.sampling.clouds import PILOT
-from postselect.numeric.selection.engine import Engine
 from postselect.numeric.selection.keys import Label, Signs, distinct
 from postselect.numeric.selection.selector import Event, Fit, Law
 from postselect.numeric.selection.truth import Truth
-from postselect.options import Columns, Intercept, Kind, Option, Sigma
+from postselect.numeric.selection.unknown import engine_for
+from postselect.options import Columns, Df, Intercept, Kind, Option, Sigma
 from postselect.problem import Problem, ReadyMade
 from postselect.symbolic.errors import ConvergenceError, LimitError
 
@@ -53,6 +53,7 @@ def lasso(
     penalty: Annotated[float, Option(Kind.NUMBER, "λ.")],
     sigma: Sigma = None,
     *,
+    df: Df = None,
     intercept: Intercept = False,
 ) -> Problem:
     """y = φ + noise; the minimiser of ½‖y − Xb‖² + penalty·‖b‖₁ selects a support and its signs.
@@ -68,11 +69,11 @@ def lasso(
     largest = np.abs(design.matrix).max(axis=0)
     if largest.max() > 1e100 or np.any(largest[largest > 0] < 1e-100):
         raise LimitError("each column of X must be between 1e-100 and 1e100 in size; change units")
-    penalty, noise = positive_number(penalty, "penalty"), Noise.white(size, sigma)
+    penalty, noise = positive_number(penalty, "penalty"), Noise.white(size, sigma, df, unknown=True)
     candidates = Regression(design, noise, Signs(columns), intercept=bool(intercept))
     settings = {"X": design.matrix, "N": size, "M": columns, "penalty": penalty}
-    settings |= {"sigma": noise.given, "intercept": bool(intercept)}
-    return ReadyMade(Engine(Lasso(candidates, penalty)), "lasso", settings)
+    settings |= {**noise.settings, "intercept": bool(intercept)}
+    return ReadyMade(engine_for(Lasso(candidates, penalty)), "lasso", settings)
 
 
 class Lasso(Sampling):
@@ -84,6 +85,7 @@ class Lasso(Sampling):
         self.sigma, columns = candidates.noise.sigma, self.keys.size
         self.solver = LassoSolver(candidates.R, penalty / self.sigma)
         most = MAX_SAMPLED, MAX_SAMPLED, MAX_CORRECTED, MAX_LISTED
+        self.vanishes = candidates.noise.is_unknown  # A large σ makes the empty support rare too.
         self.limits = Limits(columns, "columns", np.inf, *most)
 
     def select(self, y: Array) -> Array:

@@ -7,6 +7,7 @@ import numpy as np
 
 from postselect.numeric.arrays import Array, positive_number, to_mpmath
 from postselect.numeric.candidates.designs import Design, orthonormalise
+from postselect.numeric.candidates.free_variance import EXACT_FIT
 from postselect.numeric.candidates.regression import Regression
 from postselect.numeric.events.rules import Sampling
 from postselect.numeric.events.sampled import Sampled
@@ -14,9 +15,9 @@ from postselect.numeric.inference.pieces import PARALLEL, Lines, Pieces, quadrat
 from postselect.numeric.noise import Noise
 from postselect.numeric.quantities import Quantity
 from postselect.numeric.routes import Effort, Limits, Route
-from postselect.numeric.selection.engine import Engine
 from postselect.numeric.selection.keys import Orders
-from postselect.options import Columns, Kind, Option, Sigma
+from postselect.numeric.selection.unknown import Sees, engine_for
+from postselect.options import Columns, Df, Kind, Option, Sigma
 from postselect.problem import Problem, ReadyMade
 from postselect.symbolic.errors import InputError, LimitError
 
@@ -27,25 +28,27 @@ QUICK_COLUMNS = 23
 Penalty = Annotated[str | float, Option(Kind.NUMBER_OR_WORD, "aic, bic, mdl or a number.")]
 
 
-def order_selection(X: Columns, penalty: Penalty, sigma: Sigma = None) -> Problem:
+def order_selection(X: Columns, penalty: Penalty, sigma: Sigma = None, *, df: Df = None) -> Problem:
     """x = φ + white noise. Candidate k, for k = 0 to M, is φ = X[:, :k] θ.
 
-    The rule takes the k with the least RSS/σ² + penalty·k, and the smaller k in a tie.
+    The rule takes the k with the least RSS/σ² + penalty·k, and the smaller k in a tie. Where σ is
+    unknown, it takes the least N·log RSS + penalty·k.
 
     Args:
         X: (N, M), of full column rank, with its columns in the order in which they enter.
         penalty: "aic" (2), "bic" or "mdl" (log N), or a number that is not negative.
-        sigma: The noise's standard deviation.
+        sigma: The noise's standard deviation, or "unknown".
+        df: If sigma is an independent estimate, its degrees of freedom. Intervals allow for it.
     """
     design = Design.of(X)
     size, columns = design.matrix.shape
     if columns > size:
         raise InputError(f"X must be an N × M matrix with M ≤ N, but has shape {(size, columns)}")
-    cost, noise = criterion_penalty(penalty, size), Noise.white(size, sigma)
+    cost, noise = criterion_penalty(penalty, size), Noise.white(size, sigma, df, unknown=True)
     candidates = Regression(design, noise, Orders(columns), "theta", independent=True)
     selector = Order(candidates, cost if isinstance(penalty, str) else penalty)
-    settings = {"X": design.matrix, "N": size, "M": columns, "penalty": cost, "sigma": noise.given}
-    return ReadyMade(Engine(selector), "order_selection", settings)
+    settings = {"X": design.matrix, "N": size, "M": columns, "penalty": cost, **noise.settings}
+    return ReadyMade(engine_for(selector, Sees.RSS), "order_selection", settings)
 
 
 def criterion_penalty(penalty: str | float, size: int) -> float:
@@ -83,7 +86,14 @@ class Order(Sampling):
             self.is_fixed, self.is_corrected = True, False
 
     def select(self, y: Array) -> Array:
-        return best_order(y, self.penalty)
+        if not self.candidates.noise.is_unknown:
+            return best_order(y, self.penalty)
+        rss = np.cumsum(y[:, ::-1] ** 2, axis=1)[:, ::-1]
+        if self.penalty:  # Among fits that are exact but for rounding, the smallest wins.
+            rss = np.maximum(rss, EXACT_FIT**2 * rss[:, :1])
+        with np.errstate(divide="ignore"):
+            cost = self.candidates.size * np.log(rss) + self.penalty * np.arange(rss.shape[1])
+        return cost.argmin(axis=1)
 
     def select_exactly(self, x: Array) -> Array:
         given = self.candidates.design.given, self.candidates.noise.exact_sigma, self.given_penalty
@@ -100,7 +110,19 @@ class Order(Sampling):
 
         z, steps = lines.origin[:, None], rounded(lines.steps, 1, PARALLEL)
         size = np.abs(lead(2 * np.abs(z) * np.linalg.norm(z, axis=-1, keepdims=True)))
-        return quadratic(lead(z**2 - self.penalty), lead(2 * z * steps), lead(steps**2), size)
+        terms = np.stack(np.broadcast_arrays(z**2, 2 * z * steps, steps**2))
+        if lines.rss is None:
+            return quadratic(lead(z**2 - self.penalty), *lead(terms[1:]), size)
+        # Each extra column must save a share of the RSS, or of the independent estimate of σ².
+        noise, extra = self.candidates.noise, lead(np.ones(self.columns))
+        rss = np.stack(np.broadcast_arrays(*lines.rss, -1.0))[..., None]
+        if noise.df:
+            share = self.penalty * extra / noise.df
+        else:
+            share = np.expm1((self.penalty * extra / self.candidates.size).clip(max=200))
+            rss = rss + np.sum(terms * ~behind, axis=-1, keepdims=True)
+        slack, rate, curvature = lead(terms) - share * rss
+        return quadratic(slack, rate, curvature, size)
 
     def event(self, key: Array) -> Sampled:
         from postselect.numeric.events.nested import Nested

@@ -12,7 +12,7 @@ from postselect.numeric.noise import Noise
 from postselect.numeric.routes import Limits
 from postselect.numeric.selection.engine import Engine
 from postselect.numeric.selection.keys import Masks
-from postselect.options import Covariance, Kind, Option, Sigmas, Size
+from postselect.options import Covariance, Df, Kind, Option, Sigmas, Size
 from postselect.problem import Problem, ReadyMade
 from postselect.symbolic.errors import InputError
 
@@ -27,6 +27,7 @@ def top_k(
     sigma: Sigmas = None,
     *,
     cov: Covariance = None,
+    df: Df = None,
 ) -> Problem:
     """x = φ + noise. The k largest entries are selected; the first ones, in a tie.
 
@@ -38,13 +39,14 @@ def top_k(
         k: How many are selected.
         sigma: The noise's standard deviation: one number, or one for each measurement.
         cov: For correlated noise, of covariance sigma²·cov.
+        df: If sigma is an independent estimate, its degrees of freedom. Intervals allow for it.
     """
-    noise = Noise.of(whole_number(n, "n", most=MAX_SIZE), sigma, cov)
+    noise = Noise.of(whole_number(n, "n", most=MAX_SIZE), sigma, cov, df=df)
     if (k := whole_number(k, "k")) > noise.size:
         raise InputError(f"k must be at most n = {noise.size}, not {k}")
     selector = TopK(FreeMeans(noise, Masks(noise.size, k)), k)
     engine = Engine(selector if k < noise.size else selector.fixed(np.ones(k, dtype=bool)))
-    return ReadyMade(engine, "top_k", {"n": noise.size, "k": k, "sigma": noise.given})
+    return ReadyMade(engine, "top_k", {"n": noise.size, "k": k, **noise.settings})
 
 
 class TopK(Ranked):

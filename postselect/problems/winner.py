@@ -16,14 +16,14 @@ from postselect.numeric.selection.engine import Engine
 from postselect.numeric.selection.keys import Indices
 from postselect.numeric.selection.selector import Event
 from postselect.numeric.selection.truth import Truth
-from postselect.options import Covariance, Sigmas, Size
+from postselect.options import Covariance, Df, Sigmas, Size
 from postselect.problem import Problem, ReadyMade
 
 MAX_SIZE = 10**7
 MAX_JOINT, MAX_BOUND = 1000, 256
 
 
-def winner(n: Size, sigma: Sigmas = None, *, cov: Covariance = None) -> Problem:
+def winner(n: Size, sigma: Sigmas = None, *, cov: Covariance = None, df: Df = None) -> Problem:
     """x = φ + noise. Candidate k is selected when x[k] is the largest; the first, in a tie.
 
     Every candidate leaves all n means free, so MSL is x itself, and PSML corrects the means
@@ -33,11 +33,12 @@ def winner(n: Size, sigma: Sigmas = None, *, cov: Covariance = None) -> Problem:
         n: How many measurements there are.
         sigma: The noise's standard deviation: one number, or one for each measurement.
         cov: For correlated noise, of covariance sigma²·cov.
+        df: If sigma is an independent estimate, its degrees of freedom. Intervals allow for it.
     """
-    noise = Noise.of(whole_number(n, "n", most=MAX_SIZE), sigma, cov)
+    noise = Noise.of(whole_number(n, "n", most=MAX_SIZE), sigma, cov, df=df)
     selector = Winner(FreeMeans(noise, Indices(noise.size)))
     engine = Engine(selector if noise.size > 1 else selector.fixed(0))
-    return ReadyMade(engine, "winner", {"n": noise.size, "sigma": noise.given})
+    return ReadyMade(engine, "winner", {"n": noise.size, **noise.settings})
 
 
 class Winner(ranking.Ranked):
