@@ -84,6 +84,10 @@ class Quantity(Replicated[Array]):
         return cls.gather([function([item[r] for item in items]) for r in replica_numbers(*items)])
 
     @classmethod
+    def sum(cls, items: Sequence["Quantity"]) -> "Quantity":
+        return cls.combine(lambda values: np.sum(values, axis=0), items)
+
+    @classmethod
     def mean(cls, items: Sequence["Quantity"]) -> "Quantity":
         return items[0] if len(items) == 1 else cls.combine(lambda v: np.mean(v, axis=0), items)
 
@@ -111,9 +115,12 @@ class Quantity(Replicated[Array]):
     @property
     def se(self) -> Array | None:
         """The standard error; None if nothing was sampled."""
-        count = len(self.replicas)
-        if not count:
-            return None
+        return self.error if len(self.replicas) else None
+
+    @property
+    def error(self) -> Array:
+        if not (count := len(self.replicas)):
+            return np.zeros(np.shape(self.value))
         # By hypot, as the squares of very large or very small units leave the floats' range.
         spread = np.hypot.reduce(np.abs(self.replicas - np.mean(self.replicas, axis=0)))
         return spread / np.sqrt(count * (count - 1))

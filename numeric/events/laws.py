@@ -11,8 +11,8 @@ import numpy as np
 from postselect.numeric import formulas
 from postselect.numeric.arrays import Array, is_exact
 from postselect.numeric.newton import Jet
-from postselect.numeric.sampling.clouds import Cloud
-from postselect.numeric.sampling.tilting import most_samples, scores
+from postselect.numeric.sampling.clouds import Cloud, scores
+from postselect.numeric.sampling.tilting import most_samples
 from postselect.numeric.selection.selector import Assumed
 
 if TYPE_CHECKING:

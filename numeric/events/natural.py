@@ -116,7 +116,7 @@ class Confined(Event):
         jets, rows = self._jets(truth)[1], np.arange(len(self.keys))
         whole = self.assumed.log_normaliser(self.assumed.eta, rows)[0]
         logs = np.array([jet[0] for jet in jets.replicas or [jets.value]]) - whole
-        return Quantity.combine(sum, [Quantity.of_masses(logs), self.log_rest(truth)])
+        return Quantity.sum([Quantity.of_masses(logs), self.log_rest(truth)])
 
     def moments(self, truth: Truth) -> Moments:
         """The candidate is right about t, so the truth's η is its selective limit."""

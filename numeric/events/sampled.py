@@ -202,7 +202,7 @@ class _Sweeps:
         shifts += self.rng.normal(size=shifts.shape) * 3 * width / samples * np.sqrt(len(shifts))
         self.replicas[:, rows] = theta + shifts
         scale = np.maximum(np.abs(theta), width)
-        self.error[rows] = np.max(Quantity(theta, shifts).se / scale, axis=1)
+        self.error[rows] = np.max(Quantity(theta, shifts).error / scale, axis=1)
 
 
 def climb_near(tilting: Tilting, objective: Objective, start: Array) -> tuple[Array, Array]:

@@ -26,6 +26,7 @@ MAX_NUMBERS = 2**27
 BLOCK_NUMBERS = 2**23
 """The most that one cloud holds."""
 MAX_SIZE = 4096
+MAX_TURNED = 2048
 RARE = 0.05
 PILOT = 2**12
 SEARCH_SCALES = (2, 4, 8, 1 / 4, 32, 1 / 32)
@@ -105,10 +106,36 @@ def draw(model: NumericModel, theta: Array, samples: int, rng: np.random.Generat
     if model.uniforms is None:
         normals, x = np.empty((samples, 0)), model.draw(theta, samples, rng)
     else:
-        normals = sobol_normals(samples, model.uniforms, rng)
+        normals = _aligned(sobol_normals(samples, model.uniforms, rng), model, theta)
         x = model.from_normals(theta, normals)
     log_weights = np.full(samples, -np.log(samples))
     return Cloud(model, theta, theta, normals, x, log_weights, scramblings(samples))
+
+
+def _aligned(normals: Array, model: NumericModel, theta: Array) -> Array:
+    """Turned so that the first coordinates, which Sobol points cover best, make the score.
+
+    Rules and estimates depend mostly on those few directions.
+    """
+    stated, (size, d) = model.model, (normals.shape[1], model.dimension)
+    if stated.cov is None or stated.cov.has(*stated.blocks) or not 0 < 2 * d <= size <= MAX_TURNED:
+        return normals
+    units = scores(model, model.from_normals(theta, np.eye(size + 1, size, -1)), theta)
+    if not np.isfinite(units).all():
+        return normals
+    # Householder's reflections, as LAPACK's QR leaves them.
+    reflectors, weights = np.linalg.qr(units[1:] - units[0], mode="raw")
+    for j in reversed(range(d)):
+        axis = np.r_[np.zeros(j), 1, reflectors[j, j + 1 :]]
+        for rows in np.array_split(normals, SCRAMBLINGS):
+            rows -= np.outer(weights[j] * (rows @ axis), axis)
+    return normals
+
+
+def scores(model: NumericModel, x: Array, theta: Array) -> Array:
+    """(points, d), without the Hessian at each point, which a model with a corner also lacks."""
+    found = model.function(model.model.score, [model.model.data])(theta, x)
+    return np.real(found).reshape(len(x), model.dimension)
 
 
 def reach(

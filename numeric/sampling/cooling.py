@@ -14,6 +14,7 @@ from postselect.numeric.quantities import SCRAMBLINGS, Quantity
 SPREAD = 0.5
 """The standard deviation of the log weights that one step may bring."""
 COMMON = 0.05
+FEW = 12
 
 
 class Population:
@@ -61,9 +62,16 @@ class Population:
         self._reweigh(gain)
 
     def move(self, times: int) -> None:
-        """Metropolis in direction and energy, since the points lie in a thin shell."""
+        """Metropolis in direction and energy, since the points lie in a thin shell.
+
+        Some coordinates are also drawn afresh, which frees those that a lobe does not confine.
+        """
         count, size = self.z.shape
         for _ in range(times):
+            if size > FEW:
+                fresh = self.rng.random((count, size)) < self.rng.random((count, 1))
+                z = np.where(fresh, self.rng.standard_normal((count, size)), self.z)
+                np.copyto(self.z, z, where=self._holds(z)[:, None])
             energy = _energy(self.z)
             turn = 30 ** -self.rng.random((count, 1)) / np.sqrt(energy.mean())
             z = self.z / np.sqrt(energy)[:, None] + turn * self.rng.standard_normal((count, size))

@@ -87,7 +87,7 @@ def smoothed(tilting: Tilting, radius: float, samples: int) -> Tilting:
         found = np.concatenate([value.T[None], (slope @ axes.T).T])
         coefficients = fitted.fit @ np.concatenate(found)
         misfit = np.linalg.norm((fitted.design @ coefficients - found)[1:].mean(axis=2), axis=0)
-        error = np.linalg.norm(Quantity(found, found[1:].T / NUDGE).se, axis=1)
+        error = np.linalg.norm(Quantity(found, found[1:].T / NUDGE).error, axis=1)
         if np.all(misfit <= error / 2 + 1 / samples):
             return Smoothed(tilting, tilting.metric * stretch**2, axes, coefficients)
     return tilting

@@ -15,18 +15,12 @@ from postselect.numeric.arrays import Array
 from postselect.numeric.newton import Jet
 from postselect.numeric.quantities import NUDGE, SCRAMBLINGS
 from postselect.numeric.sampling import clouds
-from postselect.numeric.sampling.clouds import Cloud
+from postselect.numeric.sampling.clouds import Cloud, scores
 
 if TYPE_CHECKING:
     from postselect.numeric.models.model import NumericModel
 
 BLOCK = 2**18
-
-
-def scores(model: NumericModel, x: Array, theta: Array) -> Array:
-    """(points, d), without the Hessian at each point, which a model with a corner also lacks."""
-    found = model.function(model.model.score, [model.model.data])(theta, x)
-    return np.real(found).reshape(len(x), model.dimension)
 
 
 def most_samples(model: NumericModel) -> int:

@@ -84,7 +84,7 @@ def total(selector: Selector, interpretation: str, truth: Truth) -> Sums:
             routes.append(route)
     if (lost := p.value[omitted].sum()) > 10 * MAY_OMIT:
         raise BarelyReached(f"regions of probability {lost:.1e} are unresolved; raise samples=")
-    whole = Quantity.combine(sum, terms)
+    whole = Quantity.sum(terms)
     return Sums(
         whole.map(lambda stacked: (stacked[1:] + stacked[1:].T) / 2),
         whole.map(lambda stacked: stacked[0]),

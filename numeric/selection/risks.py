@@ -12,8 +12,7 @@ import numpy as np
 from postselect.numeric.arrays import Array
 from postselect.numeric.quantities import NUDGE, SCRAMBLINGS, Quantity
 from postselect.numeric.routes import SAMPLING, BarelyReached
-from postselect.numeric.sampling.clouds import Cloud
-from postselect.numeric.sampling.tilting import scores
+from postselect.numeric.sampling.clouds import Cloud, scores
 from postselect.numeric.selection import bounds, infinite
 from postselect.numeric.selection.fits import estimates
 from postselect.numeric.selection.keys import Masks, by_key
@@ -54,7 +53,7 @@ def total(
             f"the samples miss regions that carry {skipped:.1%} of the MSE; raise samples="
         )
     size = len(truth.phi)
-    whole = Quantity.combine(sum, [Quantity(np.zeros((size + 1, size))), *terms])
+    whole = Quantity.sum([Quantity(np.zeros((size + 1, size))), *terms])
     note = bounds.omission(weights.keys[lost], float(np.exp(weights.log_p.value[lost]).sum()))
     if msl is not None:
         # A correction too rare to be drawn is at most about as large as MSL's own error.

@@ -21,6 +21,10 @@ if TYPE_CHECKING:
 
 POPULATION = 2**13
 WIDEST = 16.0
+ENOUGH = 400
+"""Effective points, past which their own spread shows their error."""
+MAX_ERROR = 0.25
+"""A population with a larger relative error has too few families left to show it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,26 +64,27 @@ class Truth:
             self._clouds[name] = self._rare(key, drawn[rows], self.effort.rng(3, crc32(name)))
         return self._clouds[name]
 
-    def _rare(self, key: Array, cloud: Cloud, rng: np.random.Generator) -> Cloud:
+    def _rare(self, key: Array, drawn: Cloud, rng: np.random.Generator) -> Cloud:
         def inside(x: Array) -> Array:
             return equal(self.select(x), key)
 
-        drawn = len(cloud)
+        best = drawn
         # A quarter of the samples is plenty, unless the proposal fits the region poorly.
         for samples in (max(self.samples // 4, clouds.PILOT), self.samples):
-            better = clouds.reach(inside, self.model, self.phi, samples, rng, cloud)
-            cloud = max(cloud, better, key=lambda points: points.effective_size)
-            if not 0 < cloud.effective_size < clouds.RARE * samples:
+            better = clouds.reach(inside, self.model, self.phi, samples, rng, best)
+            best = max(best, better, key=lambda points: points.effective_size)
+            if not 0 < best.effective_size < clouds.RARE * samples:
                 break
-        if not len(cloud) or drawn > 500 or self.model.uniforms is None or self.model.size == 1:
-            return cloud
+        if not len(best) or len(drawn) > ENOUGH // 4 or (self.model.uniforms or 0) < 2:
+            return best
         # A proposal can settle on a few lobes and look precise, so a second method checks it.
-        cooled = self._cooled(inside, rng)
-        if cooled is None:
-            return cloud
-        errors = [points.log_probability.se for points in (cloud, cooled)]
-        agrees = cooled.log_mass - cloud.log_mass < 3.5 * np.hypot(*errors)
-        return cloud if agrees and cloud.effective_size > 500 or errors[1] > 0.3 else cooled
+        if (cooled := self._cooled(inside, rng)) is None:
+            return best
+        error, other_error = (float(points.log_probability.error) for points in (best, cooled))
+        agrees = cooled.log_mass - best.log_mass < 3.5 * np.hypot(error, other_error)
+        if agrees and best.effective_size > ENOUGH:
+            return best
+        return cooled if other_error < MAX_ERROR else drawn
 
     def _cooled(self, inside: Select, rng: np.random.Generator) -> Cloud | None:
         model, count = self.model, min(POPULATION, clouds.most_samples(self.model.size))

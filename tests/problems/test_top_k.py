@@ -49,7 +49,7 @@ def test_moments_and_estimates_agree_with_simulation(noise, k):
     error = 5 * kept.std(axis=0) / np.sqrt(len(kept))
     assert bound.probabilities[label] == pytest.approx(len(kept) / 400_000, abs=0.004)
     assert np.all(np.abs(bound.models[label].pseudo_true - kept.mean(axis=0)) < 2 * error)
-    assert_allclose(bound.models[label].mcrb, np.cov(kept.T), atol=0.03)
+    assert np.all(np.abs(bound.models[label].mcrb - np.cov(kept.T)) < 2 * np.outer(error, kept.std(0)))
     assert_allclose(bound.matrix, root @ root.T, atol=1e-12)
     kept = given(problem.estimate(x, "psml", samples=2**16).phi)
     assert np.all(np.abs(kept.mean(axis=0) - x) < 5 * kept.std(axis=0) / len(kept) ** 0.5 + 0.003)
@@ -78,7 +78,7 @@ def test_keeping_all_but_one_mirrors_the_winner():
 def test_the_other_verbs():
     problem = ps.top_k(5, 2, SD)
     assert problem.risk(PHI, "msl").trace == pytest.approx(np.sum(SD**2))
-    assert not problem.risk(PHI, "msnl", samples=1).finite
+    assert not problem.risk(PHI, "msnl", samples=64).finite
     assert problem.oracle(PHI).select(-PHI).tolist() == [False, False, True, False, True]
     estimate = problem.estimate(PHI, "psml")
     at = problem.derive("selective")[estimate.selected].at(x=PHI, theta=estimate.theta)

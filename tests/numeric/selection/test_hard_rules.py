@@ -89,7 +89,7 @@ def test_accuracy_is_an_estimate_of_this_error(build, columns, is_hard):
     found = build(X).estimate(y, "msl")
     kept = X[:, : len(found.theta)] if np.ndim(found.selected) == 0 else X[:, found.selected]
     with mpmath.workdps(60):
-        exact = np.array(mpmath.qr_solve(kept.tolist(), y.tolist())[0].tolist(), float)[:, 0]
+        exact = np.array(list(mpmath.lu_solve(kept.tolist(), y.tolist())), float)
     error = np.abs(found.theta - exact).max() / np.abs(exact).max()
     stated = float(found.accuracy.split()[1].rstrip(","))
     assert error / 3 < stated < 1e3 * max(error, 1e-16)
@@ -144,7 +144,7 @@ def test_simulations_scale_with_the_noise(sigma):
         [ours.trace_se, ours.mse_se[0, 1]], np.r_[unit.trace_se, unit.mse_se[0, 1]] * sigma**2
     )
     ours, unit = (
-        ps.winner(3, s).risk(np.zeros(3), "psml", samples=1).quantiles for s in (sigma, 1)
+        ps.winner(3, s).risk(np.zeros(3), "psml", samples=64).quantiles for s in (sigma, 1)
     )
     assert ours[0.9] == pytest.approx(unit[0.9] * sigma, rel=0.005, abs=0)
 
