@@ -265,6 +265,7 @@ class Problem(HoldsFunctions):
     def _data(self, x: ArrayLike, dps: int | None = None) -> tuple[Array, bool]:
         """x as a batch, and whether it was one vector."""
         size, allow_complex = self.solver.size, self.solver.complex_data
+        x = self.solver.flat_data(x)
         data = as_array(x, "x", exact=dps is not None, allow_complex=allow_complex)
         if data.shape == (size, 1) and size > 1 or data.ndim == 0:
             data = data.ravel()
@@ -305,13 +306,14 @@ def _total(
             raise infinite.InfiniteMSE(infinite.OUTER_EDGE)
         total = solver.risk(phi, interpretation, as_bound, effort)
     except infinite.InfiniteMSE as error:
-        total, reason = _infinite(len(phi)), str(error)
+        total, reason = _infinite(len(phi), solver.phi_shape), str(error)
     own = {"estimator": estimator.lower(), "reason": reason, "units": solver.units}
     return total.as_total() | own
 
 
 def _phi(solver: Solver, phi: ArrayLike, dps: int | None = None) -> Array:
     size, allow_complex = solver.dimension, solver.complex_phi
+    phi = solver.flat_phi(phi)
     vector = as_vector(phi, "phi", size, exact=dps is not None, allow_complex=allow_complex)
     solver.check_phi(vector)
     return vector
@@ -324,14 +326,14 @@ def _entry_names(x: ArrayLike) -> list[str] | None:
     return labels if labels and all(isinstance(label, str) for label in labels) else None
 
 
-def _infinite(size: int) -> Total:
+def _infinite(size: int, shape: tuple[int, ...]) -> Total:
     def matrix(core: Array) -> Array:
         check_dense(size)
         return np.full((size, size), core)
 
     return Total(
         parts={"matrix": Quantity(np.array(np.inf)), "bias": Quantity(np.full(size, np.nan))},
-        lift=Lift(matrix=matrix, trace=np.float64),
+        lift=Lift(lambda bias: bias.reshape(shape), matrix, trace=np.float64),
         route=Route("the shape of the regions, or of the errors' tails", 0),
     )
 

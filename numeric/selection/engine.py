@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from postselect.numeric.arrays import Array, is_exact
-from postselect.numeric.inference.pieces import Pieces
+from postselect.numeric.inference.pieces import Region
 from postselect.numeric.inference.targets import Chosen, Targets
 from postselect.numeric.quantities import NUDGE, SCRAMBLINGS
 from postselect.numeric.routes import CLOSED_FORM, Effort, Route
@@ -43,7 +43,7 @@ class Engine(Solver):
         self.complex_data = self.candidates.complex_data
         self.complex_phi = self.complex_data and not self.candidates.is_stated
         self.reads_noise, self.is_fixed = selector.reads_noise, selector.is_fixed
-        self.is_slow = selector.is_slow
+        self.is_slow, self.row_labels = selector.is_slow, self.candidates.row_labels
 
     def select(self, x: Array) -> Array:
         if is_exact(x):
@@ -76,8 +76,9 @@ class Engine(Solver):
         is_sampled = route.is_sampled and not effort.rough
         phi_se, theta_se = (np.zeros((len(x), n * is_sampled)) for n in (self.dimension, width))
         for rows, assumed, found in groups:
-            own, d = found.theta, assumed.dimension
-            phi[rows], theta[rows, :d] = assumed.phi(own.value), assumed.parameters(own.value)
+            own, shown = found.theta, assumed.parameters(found.theta.value)
+            d = shown.shape[1]
+            phi[rows], theta[rows, :d] = assumed.phi(own.value), shown
             converged[rows] = found.converged
             if is_sampled and len(own.replicas):
                 theta_se[rows, :d] = own.map(assumed.parameters).se
@@ -183,7 +184,7 @@ class Engine(Solver):
 
     def targets(
         self, x: Array, keys: Array, contrasts: Array | None
-    ) -> Iterator[tuple[Targets, Pieces]]:
+    ) -> Iterator[tuple[Targets, Region]]:
         for targets, lines in self.candidates.targets(x, keys, contrasts):
             targets = replace(targets, route=self.selector.line_route.plus(targets.route.error))
             yield targets, self.selector.along(keys[targets.rows], lines)

@@ -187,6 +187,8 @@ class Candidates(ABC):
     """The length of φ."""
     complex_data = False
     noise: Noise | None = None
+    row_labels: Sequence[object] | None = None
+    """The index of a design that came as a table."""
     is_stated = False
     """Whether the engine works on the models as they were stated, and so to any digits."""
     is_linear = True

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, cached_property, reduce
 from typing import Any
 
@@ -101,6 +101,7 @@ class Errors(Report):
     tally: Tally
     unit: float
     """Of the tally, which keeps fourth powers of the errors within the floats' range."""
+    shape: tuple[int, ...] = field(default=(-1,), kw_only=True)
 
     method = "Monte Carlo"
 
@@ -115,11 +116,11 @@ class Errors(Report):
 
     @property
     def bias(self) -> Array:
-        return self.tally.first / self.tally.count * self.unit
+        return self.tally.first.reshape(self.shape) / self.tally.count * self.unit
 
     @property
     def bias_se(self) -> Array:
-        return self.tally.se(self.tally.first, self.tally.squares) * self.unit
+        return self.tally.se(self.tally.first, self.tally.squares).reshape(self.shape) * self.unit
 
     @property
     def trace(self) -> float:
@@ -217,7 +218,9 @@ class Trials:
             if warn:
                 warnings.warn(warning, stacklevel=3)
         estimator, models = INTERPRETATIONS[self.interpretation], solver.keys.lookup(self._given)
-        return Simulation(tally, unit, estimator, self.seed, warning, models)
+        return Simulation(
+            tally, unit, estimator, self.seed, warning, models, shape=solver.phi_shape
+        )
 
     def _given(self, label: Label) -> RegionSimulation:
         solver = self.solver

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from postselect.numeric.arrays import Array
 from postselect.numeric.inference.pieces import Region
@@ -40,6 +41,8 @@ class Solver(ABC):
     """The index of a design that came as a table."""
     complex_data = False
     complex_phi = False
+    phi_shape: tuple[int, ...] = (-1,)
+    """Of a bias, as the user sees it."""
     reads_noise = True
     """Whether the selection depends on σ."""
     is_fixed = False
@@ -101,6 +104,13 @@ class Solver(ABC):
                 "or give the known σ there"
             )
         return self
+
+    def flat_data(self, x: ArrayLike) -> ArrayLike:
+        """The user's data as a vector or a batch of them, where they come in another form."""
+        return x
+
+    def flat_phi(self, phi: ArrayLike) -> ArrayLike:
+        return phi
 
     def check_phi(self, phi: Array) -> None:  # noqa: B027
         """Raise InputError if φ is not allowed."""
