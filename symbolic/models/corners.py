@@ -10,6 +10,8 @@ from sympy.matrices.expressions.matexpr import MatrixElement
 
 from postselect.symbolic.errors import DerivationError
 from postselect.symbolic.matrices.calculus import gradient
+from postselect.symbolic.models.closed_forms import Hidden
+from postselect.symbolic.models.distances import distances
 from postselect.symbolic.models.draws import VALUE
 from postselect.symbolic.models.floats import without_floats
 
@@ -28,9 +30,12 @@ def corners(term: sp.Expr, params: Sequence[Any]) -> list[sp.Expr]:
             edges += [edge.xreplace({inner[0]: sign * inner[0].args[0]}) for sign in (1, -1)]
         elif edge.has(VALUE):
             base = sp.log(VALUE) if edge.has(sp.log(VALUE)) else VALUE
-            poly = edge.as_poly(base)
+            # Multiplied out, a distance would cancel far from the origin.
+            hidden = Hidden(lambda _: False, [s for s in distances(edge) if not s.has(VALUE)])
+            poly = hidden.hide(edge).as_poly(base)
             if poly is not None and poly.degree() <= 2 and not sp.Tuple(*poly.coeffs()).has(VALUE):
-                found |= {root if base == VALUE else sp.exp(root) for root in sp.roots(poly)}
+                roots = map(hidden.reveal, sp.roots(poly))
+                found |= {root if base == VALUE else sp.exp(root) for root in roots}
             elif edge.has(*params):
                 raise DerivationError(f"cannot locate the corner of the log-density at {edge} = 0")
     return list(sp.ordered(found))

@@ -176,3 +176,17 @@ def test_quantiles_of_any_density(variable, reference):
     levels = np.random.default_rng(0).random((20, 2))
     found = Observations(numeric, np.empty(0)).quantiles(levels)
     assert found == pytest.approx(reference.ppf(levels), abs=1e-4)
+
+
+def test_a_corner_at_a_distance_far_from_the_origin():
+    ranges = Model.iid(stats.Laplace("r", sp.sqrt((a - x) ** 2 + (b - z) ** 2), 2), 1, a)
+    values = {a: 5e6 + 3.1, b: 4e6 + 4.3, x: 5e6 + 0.1, z: 4e6 + 0.3}
+    assert ps.crb(ranges).evaluate(values).matrix.item() == pytest.approx(4 / 0.36, rel=1e-8)
+
+
+def test_trials_as_a_covariate_of_a_beta_binomial():
+    trials, wins = np.array([5, 9, 20, 6, 9]), np.array([1, 8, 3, 0, 7])
+    model = Model.iid(stats.BetaBinomial("y", m, k, t), N, [k, t], covariates=[m])
+    theta = ps.fit(model, wins, {m: trials}).theta
+    nearby = theta * (1 + 1e-4 * np.r_[np.zeros((1, 2)), np.eye(2), -np.eye(2)])
+    assert np.argmax([ss.betabinom(trials, *at).logpmf(wins).sum() for at in nearby]) == 0
