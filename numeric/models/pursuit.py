@@ -61,7 +61,7 @@ def leaders(groups: Array, heights: Array, count: int, same: float) -> Array:
 
 
 class Pursuit:
-    """One search, for each row of y. A `thorough` one keeps more fits, and adds random starts."""
+    """One search, for each row of y. A `thorough` one keeps more fits, and tries more starts."""
 
     def __init__(self, bank: Bank, y: Array, whiten: Whitening, thorough: bool) -> None:
         self.bank, self.signal, self.whiten = bank, bank.signal, whiten
@@ -91,7 +91,10 @@ class Pursuit:
                 if (continued := self._continued()) is None:
                     raise
                 return Fits.joined([*found, continued]).best(2 * self.beam)
-            if not self.is_whole or (self.thorough and len(signal.places) > 1):
+            # Tones are nearly orthogonal, but other shapes can overlap in ways that mislead.
+            overlap = any(not axis.role.rates for axis in signal.axes.values())
+            is_tangled = len(signal.components) > 1 and overlap
+            if not self.is_whole or is_tangled or (self.thorough and len(signal.places) > 1):
                 fits = self._shaken(fits, trust_hints)
         except Unsearchable:
             if not (trust_hints and found):
@@ -241,7 +244,8 @@ class Pursuit:
 
     def _shaken(self, fits: Fits, is_guided: bool) -> Fits:
         """Climb from random changes of the best fits, which finds what no single move does."""
-        rng, count = np.random.default_rng(0), int(np.clip(10**6 // self.work, 4, 48))
+        rng, count = np.random.default_rng(0), int(np.clip(10**6 // self.work, 4, 160))
+        count = count if self.thorough else 6
         count = max(count, 16) if not self.is_whole else count
         hits = np.zeros(len(self.y))
         for _ in range(8):
@@ -257,7 +261,8 @@ class Pursuit:
                 fits = self._improved(fits)
             is_hit = found.heights > fits.best(1).heights[found.rows] * (1 + 100 * SAME)
             hits = hits * ~is_better + np.bincount(found.rows, is_hit & is_fresh)
-            if not is_better.any() and (self.is_whole or hits.min() >= 2):
+            is_quiet = not (self.thorough and is_better.any())
+            if is_quiet and (self.is_whole or hits.min() >= 2):
                 return fits
         if not self.is_whole and not is_guided and hits.min() < 2:
             raise Unsearchable("climbs from different starts do not agree on the highest maximum")
