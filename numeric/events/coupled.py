@@ -2,6 +2,7 @@
 
 log π is a sum over the kept coordinates, so the Hessian of log Z is diagonal plus rank one.
 The kept coordinates of a batch of supports are held in one flat array, row after row; σ = 1.
+A complex coordinate has σ = 1 in each of its two `parts`, and its mean is turned to be positive.
 """
 
 from enum import Enum, auto
@@ -12,6 +13,7 @@ from scipy.special import ndtr
 
 from postselect.numeric import formulas
 from postselect.numeric.arrays import Array, exp, is_exact, to_mpmath
+from postselect.numeric.events import moduli
 from postselect.numeric.events.known import FORMULA
 from postselect.numeric.events.rules import RuleSelector
 from postselect.numeric.newton import Jet, maximise, polish
@@ -81,8 +83,9 @@ def _direction(slope: Array, packed: Array) -> tuple[Array, Array, Array]:
 class Coupled:
     """`line` is the selector for one of the `size` coordinates."""
 
-    def __init__(self, line: RuleSelector, size: int) -> None:
+    def __init__(self, line: RuleSelector, size: int, parts: int) -> None:
         self.line, self.event, self.size = line, line.known[1], size
+        self.is_complex = parts > 1
 
     def _at_zero(self, exact: bool) -> list[Array]:
         zero = to_mpmath([[0]]) if exact else np.zeros((1, 1))
@@ -156,13 +159,12 @@ class Coupled:
         delta: Array,
         log_p: Array,
         naive: tuple[Array, Array],
-        sigma: float,
+        lift: Lift,
         effort: Effort,
     ) -> Total:
         """The exact naive matrix and bias, plus a sum over supports of what Z changes in them."""
         law = self.event.exact_law(delta[:, None])[0]
         moments = np.array([law.typical.ravel(), np.ravel(law.Sigma)])
-        lift = Lift(lambda b: b * sigma, lambda M: M * sigma**2, lambda M: np.trace(M) * sigma**2)
 
         def result(changes: list[tuple[Array, Array]], route: Route) -> Total:
             parts = {}
@@ -183,13 +185,14 @@ class Coupled:
             clouds.check_size(effort.samples, 3 * self.size)
             changes = []
             for block in effort.in_blocks(clouds.most_samples(3 * self.size)):
-                normals = clouds.sobol_normals(block.samples or 0, 3 * self.size, block.rng())
+                rng = block.rng()
+                normals = clouds.sobol_normals(block.samples or 0, 3 * self.size, rng)
                 for points in normals.reshape(SCRAMBLINGS, -1, 3, self.size):
                     kept, weights = _supports(log_p, ndtr(points[:, 0]))
                     if goal is Goal.BOUND:
                         changes.append(self._of_bound(kept, weights, delta, moments, None))
                     else:
-                        own = points[:, 1:]
+                        own = self._draws(kept, delta, points[:, 1:], rng)
                         changes.append(self._of_risk(goal, kept, weights, delta, moments, own))
             return result(changes, Route("sampling of the change from MSL", is_sampled=True))
 
@@ -200,32 +203,51 @@ class Coupled:
         self, kept: Array, weights: Array, delta: Array, moments: Array, dps: int | None
     ) -> tuple[Array, Array]:
         mu, Sigma = moments[:, kept.nonzero()[1]]
-        theta, _, (d, u, v) = self.parts(kept, np.array([mu, mu, Sigma]), dps)
+        theta, A, (d, u, v) = self.parts(kept, np.array([mu, mu, Sigma]), dps)
+        if self.is_complex:
+            _, plain, mcrb = moduli.across(delta[kept.nonzero()[1]], mu, theta, A[0], Sigma)
+            d = d + mcrb - plain
         theta, mu, d, Sigma, u, v = (_spread(kept, part) for part in (theta, mu, d, Sigma, u, v))
         pair = np.stack([u, v], axis=2)
         own = sum_63(weights, theta - delta, pair, pair[..., ::-1], d)
         plain = sum_63(weights, mu - delta, pair[..., :0], pair[..., :0], Sigma)
         return own[0] - plain[0], own[1] - plain[1]
 
+    def _draws(self, kept: Array, delta: Array, points: Array, rng: np.random.Generator) -> Array:
+        """(2, any): the kept coordinates, given that they are kept, from two sets of normals."""
+        cut, columns = float(self.event.truth.values[subspace.gamma]) ** 0.5, kept.nonzero()[1]
+        means, normals = delta[columns], points.swapaxes(0, 1)[:, kept]
+        if not self.is_complex:
+            return np.array(
+                [means + draw_outside(-cut - means, cut - means, z)[0] for z in normals]
+            )
+        x = np.empty(normals.shape, dtype=complex)
+        for mean in np.unique(means):
+            own = means == mean
+            x[:, own] = moduli.draw_beyond(cut, mean, ndtr(normals[:, own]), rng)
+        return x
+
     def _of_risk(
-        self, goal: Goal, kept: Array, weights: Array, delta: Array, moments: Array, points: Array
+        self, goal: Goal, kept: Array, weights: Array, delta: Array, moments: Array, draws: Array
     ) -> tuple[Array, Array]:
         """Two draws on each support estimate the biased bound's products of means without bias."""
         columns, half, bias = kept.nonzero()[1], np.zeros((self.size, self.size)), 0 * delta
         if not kept.any():
             return half, bias
-        threshold = float(self.event.truth.values[subspace.gamma]) ** 0.5
-        means, changes, scores = delta[columns], [], []
-        for draw in points.swapaxes(0, 1):
-            x = means + draw_outside(-threshold - means, threshold - means, draw[kept])[0]
-            changes.append(_spread(kept, -self.solve(kept, x).shift))
-            scores.append(_spread(kept, (x - moments[0, columns]) / np.sqrt(moments[1, columns])))
+        (mu, Sigma), changes, scores = moments[:, columns], [], []
+        for x in draws:
+            changes.append(_spread(kept, -self.solve(kept, np.abs(x)).shift * np.sign(x)))
+            score = (x.real - mu) / np.sqrt(Sigma)
+            if self.is_complex:
+                across = moduli.across(delta[columns], mu, mu, Sigma, Sigma)[1]
+                score = score + 1j * x.imag / np.sqrt(across)
+            scores.append(_spread(kept, score))
             error = _spread(kept, x) - delta + (changes[-1] / 2 if goal is Goal.RISK else 0)
-            half += (changes[-1].T * weights / 2) @ error
-            bias = bias + weights @ changes[-1] / 2
+            half += np.real((changes[-1].T * weights / 2) @ error.conj())
+            bias = bias + weights @ changes[-1].real / 2
         if goal is not Goal.RISK:
-            overlap = 1 + np.sum(scores[0] * scores[1], axis=1)
-            half += (changes[0].T * weights * overlap / 2) @ changes[1]
+            overlap = 1 + np.sum(scores[0] * scores[1].conj(), axis=1).real
+            half += np.real((changes[0].T * weights * overlap / 2) @ changes[1].conj())
         return half + half.T, bias
 
 

@@ -1,31 +1,43 @@
 """Thresholding. Each coordinate is Section VII with N = 1 and no columns, and they are independent.
 
-Inside, σ = 1 and δ = φ/σ. The normalized interpretation does not factorise; see `Coupled`.
+Inside, each real part has unit noise, and δ is the length of a mean; its phase, or sign, comes back
+at the end. The normalized interpretation does not factorise; see `Coupled`.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from decimal import Decimal
 from fractions import Fraction
-from functools import lru_cache
+from functools import partial
 from numbers import Rational
 
+import mpmath
 import numpy as np
 
-from postselect.numeric.arrays import MAX_DIGITS, Array, exp, is_exact, to_mpmath, working_digits
+from postselect.numeric.arrays import (
+    MAX_DIGITS,
+    Array,
+    exp,
+    is_exact,
+    join_parts,
+    stack_parts,
+    to_mpmath,
+    working_digits,
+)
 from postselect.numeric.candidates.stated import Stated
-from postselect.numeric.events import quadric
+from postselect.numeric.events import moduli, quadric
 from postselect.numeric.events import shrinkage as shrink
 from postselect.numeric.events.coupled import Coupled, Goal
+from postselect.numeric.events.kept import ABOVE, Threshold, kept_parts, kept_share, tabulated
 from postselect.numeric.events.known import FAR_TAIL, FORMULA
 from postselect.numeric.events.rules import RuleSelector
-from postselect.numeric.inference.pieces import Pieces, complement, rounded, within
-from postselect.numeric.inference.targets import Chosen, Targets, blocks, directions
+from postselect.numeric.inference.pieces import Pieces, complement, quadratic, rounded, within
+from postselect.numeric.inference.targets import Chosen, Targets, blocks, directions, in_parts
 from postselect.numeric.noise import Noise
 from postselect.numeric.quantities import Lift, Quantity, check_dense
 from postselect.numeric.routes import CLOSED_FORM, Effort, Route
-from postselect.numeric.selection.bounds import UNDERFLOW, resolved_parts
+from postselect.numeric.selection.bounds import resolved_parts
 from postselect.numeric.selection.derivation import Derivation
-from postselect.numeric.selection.fits import PARTS, region_parts
+from postselect.numeric.selection.fits import PARTS
 from postselect.numeric.selection.keys import ByLabel, Label, Masks, equal
 from postselect.numeric.selection.results import (
     Bound,
@@ -35,101 +47,47 @@ from postselect.numeric.selection.results import (
     Total,
 )
 from postselect.numeric.selection.solver import Solver
-from postselect.numeric.selection.truth import Truth
-from postselect.numeric.table import Table
-from postselect.symbolic.errors import ConvergenceError, DerivationError, LimitError
+from postselect.symbolic.errors import DerivationError, LimitError
 from postselect.symbolic.selection import subspace, thresholding
 from postselect.symbolic.selection.rules import Rule, always
 
-BELOW, ABOVE = 39.0, 14.0
-"""A mean this far below the threshold is never kept, and this far above is left as it is."""
 MAX_THRESHOLD_IN_BULK = 30
 """Just past a high threshold, each PSML estimate needs mpmath."""
 
 
-Threshold = float | Fraction
-
-
-def kept_parts(
-    gamma: Threshold,
-    delta: Array,
-    interpretation: str,
-    dps: int | None,
-    solve: Callable = region_parts,
-) -> Array:
-    """(4, n): ϑ, A, B and the MCRB of kept coordinates, one at a time."""
-    line = quadric.reduced(1, 1, gamma)
-    truth = Truth(line.candidates.truth, delta[:, None], line.select, Effort(dps))
-    parts, _, errors = solve(line, line.known[1], truth, interpretation)
-    if np.isnan(errors).any():
-        raise ConvergenceError("a kept coordinate's pseudo-true value was not reached")
-    return np.array([parts[name].value.ravel() for name in PARTS])
-
-
-def kept_share(
-    gamma: Threshold, goal: Goal, interpretation: str, delta: Array, dps: int | None
-) -> Array:
-    """What being kept adds to the mean square (or the bound) and to the bias, for each δ ≥ 0."""
-    shares = np.zeros((2, len(delta)), dtype=delta.dtype)
-    log_p = quadric.reduced(1, 1, gamma).known[1].p.value(delta[:, None])
-    seen = log_p > UNDERFLOW - 2.31 * (dps or 0)
-    if not seen.any():
-        return shares
-    delta, log_p = delta[seen], log_p[seen]
-    # MSL attains the naive bound, and the others' risks are found as changes to it.
-    centre, *_, spread = kept_parts(
-        gamma, delta, interpretation if goal is Goal.BOUND else "naive", dps
-    )
-    terms = np.array([spread + (centre - delta) ** 2, centre - delta])
-    if goal is not Goal.BOUND and interpretation != "naive":
-        own = quadric.shrinkage(1, gamma, interpretation)
-        moments, axis = shrink.shrinkage_moments(own, 1, delta**2, log_p), np.eye(3)[1]
-        for i, at in enumerate(delta):
-            law = centre[i] * axis, np.diag([1, spread[i], 1]), moments[..., i]
-            square, bias = shrink.shrinkage_effect(at * axis, *law, goal is Goal.BIASED_BOUND)
-            terms[:, i] += square[1, 1], bias[1]
-    shares[:, seen] = terms * exp(log_p)
-    return shares
-
-
-@lru_cache(maxsize=64)
-def _tabulated(gamma: Threshold, goal: Goal, interpretation: str) -> Callable[[Array], Array]:
-    threshold, scale = float(gamma) ** 0.5, 1 + float(gamma)
-    low, high = max(threshold - BELOW, 0), threshold + ABOVE
-
-    def packed(delta: Array) -> Array:
-        """Both shares ride in one table, as the parts of a complex number."""
-        return np.dot([1, 1j], kept_share(gamma, goal, interpretation, delta, None)) / scale
-
-    table = Table(packed, low, high, int(32 * (high - low)), shrink.TOLERANCE)
-
-    def shares(delta: Array) -> Array:
-        values = table(delta.clip(low, high)) * scale
-        return np.array([values.real, values.imag])
-
-    return shares
-
-
 class Independent(Solver):
-    """`always` is a mask to keep whatever the data; the threshold is then zero."""
+    """`always` is a mask to keep whatever the data; the threshold is then zero.
+
+    `parts` is 2 for complex data.
+    """
 
     keys: Masks
     noise: Noise
 
-    def __init__(self, noise: Noise, threshold: Threshold, always: Array | None = None) -> None:
+    def __init__(
+        self, noise: Noise, threshold: Threshold, always: Array | None = None, parts: int = 1
+    ) -> None:
         self.size = self.dimension = noise.size
         self.noise, self.threshold, self.keys = noise, threshold, Masks(noise.size)
         self.always = np.ones(self.size, dtype=bool) if always is None and not threshold else always
-        self.gamma, self.is_fixed = _square(threshold), self.always is not None
-        self.reads_noise = not self.is_fixed
+        self.gamma, self.is_fixed = _square(threshold, parts), self.always is not None
+        self.reads_noise, self.parts = not self.is_fixed, parts
+        self.complex_data = self.complex_phi = parts > 1
 
     @property
     def line(self) -> RuleSelector:
         """One coordinate's selector."""
-        return quadric.reduced(1, 1, self.gamma)
+        return quadric.reduced(1, self.parts, self.gamma)
 
     def _sigma(self, like: Array) -> float:
         return to_mpmath(self.noise.exact_sigma).item() if is_exact(like) else self.noise.sigma
+
+    def _unit(self, like: Array) -> float:
+        """The standard deviation of one real part."""
+        return self._sigma(like) / (mpmath.sqrt if is_exact(like) else np.sqrt)(self.parts)
+
+    def _lengths(self, phi: Array) -> Array:
+        return np.abs(phi) / self._unit(phi)
 
     def _own(self, interpretation: str) -> tuple[str, bool]:
         """The interpretation of each coordinate, and whether Z then couples them."""
@@ -144,7 +102,7 @@ class Independent(Solver):
             )
 
     def check_phi(self, phi: Array) -> None:
-        self.noise.check_scale(phi, "phi")
+        self.noise.check_scale(np.abs(phi), "phi")
 
     def select(self, x: Array) -> Array:
         if self.always is not None:
@@ -153,23 +111,28 @@ class Independent(Solver):
         return np.abs(x) > threshold * self._sigma(x)
 
     def draw(self, phi: Array, count: int, rng: np.random.Generator) -> Array:
-        return rng.normal(scale=self.noise.sigma, size=(count, self.size)) + phi
+        noise = rng.normal(scale=self._unit(phi), size=(count, self.parts * self.size))
+        return (join_parts(noise) if self.complex_data else noise) + phi
 
     def estimate(self, x: Array, interpretation: str, effort: Effort) -> Estimate:
-        selected, sigma, route = self.select(x), self._sigma(x), CLOSED_FORM
+        selected, sigma, route = self.select(x), self._unit(x), CLOSED_FORM
+        cut, x = float(self.gamma) ** 0.5, x + 0j if self.complex_data else x
         phi, (own, couples) = np.where(selected, x, 0 * sigma), self._own(interpretation)
         if (couples or own != "naive") and selected.any():
             with np.errstate(over="ignore"):
                 t = np.abs(x[selected]) / sigma
             if not is_exact(x):  # Rounding may have put t below the threshold, or at infinity.
-                t = t.clip(float(self.gamma) ** 0.5, float(self.threshold) + 2 * ABOVE)
+                t = t.clip(cut, cut + 2 * ABOVE)
             if couples:
-                d = Coupled(self.line, self.size).solve(selected, t, effort.dps).shift / t
+                d = (
+                    Coupled(self.line, self.size, self.parts).solve(selected, t, effort.dps).shift
+                    / t
+                )
             else:
-                near = int(np.sum(t < float(self.threshold) + shrink.MARGIN))
+                near = int(np.sum(t < cut + shrink.MARGIN))
                 if tabulate := near >= quadric.TABULATE_FROM or effort.rough:
                     self._limit_psml(own)
-                d = quadric.shrinkage(1, self.gamma, own)(t, effort.dps, tabulate)
+                d = quadric.shrinkage(self.parts, self.gamma, own)(t, effort.dps, tabulate)
             phi[selected] *= 1 - d
             route = Route("Newton's method, coordinate by coordinate", shrink.TOLERANCE)
         return Estimate(
@@ -188,7 +151,7 @@ class Independent(Solver):
         return np.array([event.p.value(delta[:, None]) for event in self.line.known])
 
     def probabilities(self, phi: Array, effort: Effort) -> SupportProbabilities:
-        return self._probabilities(self.log_p(phi / self._sigma(phi)), effort.dps)
+        return self._probabilities(self.log_p(self._lengths(phi)), effort.dps)
 
     def _probabilities(self, log_p: Array, dps: int | None) -> SupportProbabilities:
         def log(mask: Label) -> float:
@@ -205,66 +168,86 @@ class Independent(Solver):
         self, goal: Goal, delta: Array, log_p: Array, interpretation: str, dps: int | None
     ) -> tuple[Array, Route]:
         """(2, n): the diagonal of the MSE or of the bound, and the bias."""
-        distinct, which = np.unique(np.abs(delta), return_inverse=True)
+        distinct, which = np.unique(delta, return_inverse=True)
         route = FORMULA if goal is Goal.BOUND or interpretation == "naive" else quadric.QUADRATURE
         route = route.plus(route.error * float(self.gamma))
         if len(distinct) >= quadric.TABULATE_FROM and dps is None:
-            shares = _tabulated(self.gamma, goal, interpretation)(np.abs(delta))
+            shares = tabulated(self.gamma, self.parts, goal, interpretation)(delta)
             route = route.plus(shrink.TOLERANCE * (1 + float(self.gamma)))
         else:
-            shares = kept_share(self.gamma, goal, interpretation, distinct, dps)[:, which]
+            shares = kept_share(self.gamma, self.parts, goal, interpretation, distinct, dps)[
+                :, which
+            ]
         if self.always is not None:
             shares = shares * self.always
         dropped = exp(log_p[0]) * delta
-        return np.array([shares[0] + dropped * delta, shares[1] * np.sign(delta) - dropped]), route
+        return np.array([shares[0] + dropped * delta, shares[1] * (delta > 0) - dropped]), route
 
     def _total(
         self, goal: Goal, phi: Array, log_p: Array, interpretation: str, effort: Effort
     ) -> Total:
-        sigma, dps = self._sigma(phi), effort.dps
-        delta, (own, couples) = phi / sigma, self._own(interpretation)
-        coupled = Coupled(self.line, self.size)
+        sigma, dps = self._unit(phi), effort.dps
+        delta, (own, couples) = self._lengths(phi), self._own(interpretation)
+        turn = sigma * _phases(phi)
+
+        def turned(matrix: Array) -> Array:
+            return turn[:, None] * matrix * turn.conj()
+
+        coupled = Coupled(self.line, self.size, self.parts)
         couples = couples and coupled.matters(goal, log_p, dps)
         if goal is not Goal.BOUND:
             self._limit_psml(own)
         moments, route = self._moments(goal, delta, log_p, own, dps)
         if couples:
             naive = _independent(moments), moments[1]
-            return coupled.total(goal, delta, log_p, naive, sigma, effort)
+            lift = Lift(turn.__mul__, turned, lambda matrix: np.trace(matrix) * sigma**2)
+            return coupled.total(goal, delta, log_p, naive, lift, effort)
         return Total(
-            parts={"matrix": Quantity(moments), "bias": Quantity(moments[1] * sigma)},
+            parts={"matrix": Quantity(moments), "bias": Quantity(moments[1] * turn)},
             lift=Lift(
-                matrix=lambda core: _independent(core) * sigma**2,
+                matrix=lambda core: turned(_independent(core)),
                 trace=lambda core: core[0].sum() * sigma**2,
             ),
             route=route.to_digits(dps),
             dps=dps,
         )
 
+    def _kept(self, delta: Array, log_p: Array, interpretation: str, dps: int | None) -> Array:
+        """`kept_parts`, with more digits in the far tail."""
+        solve = partial(kept_parts, self.gamma, self.parts)
+        found, far = np.empty((4, len(delta)), dtype=delta.dtype), log_p < FAR_TAIL
+        if not far.all():
+            found[:, ~far] = solve(delta[~far], interpretation, dps)
+        for at in np.unique(delta[far]):
+            found[:, delta == at] = solve(np.array([at]), interpretation, dps, resolved_parts)
+        return found
+
     def _region(
-        self, mask: Array, delta: Array, log_p: Array, interpretation: str, dps: int | None
+        self, mask: Array, phi: Array, log_p: Array, interpretation: str, dps: int | None
     ) -> RegionBound:
         if np.where(mask, log_p[1], log_p[0]).sum() == -np.inf:
             raise DerivationError("this support is never selected, so it has no bound")
-        sigma, (own, couples) = self._sigma(delta), self._own(interpretation)
-        delta, log_p = delta[mask], log_p[1, mask]
-        parts, far = np.empty((4, len(delta)), dtype=delta.dtype), log_p < FAR_TAIL
-        if not far.all():
-            parts[:, ~far] = kept_parts(self.gamma, delta[~far], own, dps)
-        for at in np.unique(delta[far]):
-            parts[:, delta == at] = kept_parts(self.gamma, np.array([at]), own, dps, resolved_parts)
+        sigma, (own, couples) = self._unit(phi), self._own(interpretation)
+        delta, log_p, phases = self._lengths(phi[mask]), log_p[1, mask], _phases(phi[mask])
+        parts = self._kept(delta, log_p, own, dps)
         # Each matrix is held as its diagonal part d and two vectors: diag(d) + u vᵀ + v uᵀ.
         cores = [parts[0], *(np.array([part, 0 * part, 0 * part]) for part in parts[1:])]
         if couples and mask.any():
-            coupled = Coupled(self.line, self.size)
+            coupled = Coupled(self.line, self.size, self.parts)
             cores[0], cores[1], cores[3] = coupled.parts(mask[None], parts, dps)
-        scales = (sigma, sigma**-2, sigma**-2, sigma**2)
-        lift = Lift(matrix=_dense, trace=lambda core: np.sum(core[0] + 2 * core[1] * core[2]))
+        across = np.zeros((3, len(delta)), dtype=delta.dtype)
+        if self.complex_data:
+            mu = (parts if own == "naive" else self._kept(delta, log_p, "naive", dps))[0]
+            across = moduli.across(delta, mu, cores[0], cores[1][0], parts[2])
+        found = [cores[0] * sigma * phases]
+        for (d, u, v), rest, power in zip(cores[1:], across, (-2, -2, 2), strict=True):
+            found.append(np.array([d * sigma**power, u * sigma**power, v, rest * sigma**power]))
+        lift = Lift(
+            matrix=partial(_dense, phases, self.complex_data),
+            trace=lambda core: np.sum(core[0] + 2 * core[1] * core[2] + core[3]),
+        )
         return RegionBound(
-            parts={
-                name: Quantity(core * scale if core.ndim == 1 else core * [[scale], [scale], [1]])
-                for name, core, scale in zip(PARTS, cores, scales, strict=True)
-            },
+            parts=dict(zip(PARTS, map(Quantity, found), strict=True)),
             lift=lift,
             information_lift=lift,
             route=FORMULA.plus(FORMULA.error * float(self.gamma)).to_digits(dps),
@@ -272,20 +255,19 @@ class Independent(Solver):
         )
 
     def bound(self, phi: Array, interpretation: str, effort: Effort) -> Bound:
-        delta, dps = phi / self._sigma(phi), effort.dps
-        log_p = self.log_p(delta)
+        log_p, dps = self.log_p(self._lengths(phi)), effort.dps
         return Bound(
             **self._total(Goal.BOUND, phi, log_p, interpretation, effort).as_total(),
             interpretation=interpretation,
             probabilities=self._probabilities(log_p, dps),
             models=self.keys.lookup(
-                lambda mask: self._region(np.asarray(mask), delta, log_p, interpretation, dps), dps
+                lambda mask: self._region(np.asarray(mask), phi, log_p, interpretation, dps), dps
             ),
         )
 
     def risk(self, phi: Array, interpretation: str, as_bound: bool, effort: Effort) -> Total:
         goal = Goal.BIASED_BOUND if as_bound else Goal.RISK
-        return self._total(goal, phi, self.log_p(phi / self.noise.sigma), interpretation, effort)
+        return self._total(goal, phi, self.log_p(self._lengths(phi)), interpretation, effort)
 
     def chosen(self, key: Array) -> Chosen:
         return Chosen("phi", np.flatnonzero(key), of_data=True)
@@ -294,6 +276,9 @@ class Independent(Solver):
         self, x: Array, keys: Array, contrasts: Array | None
     ) -> Iterator[tuple[Targets, Pieces]]:
         """The same coordinates exceed the cut in size, with either sign."""
+        if self.complex_data:
+            yield from self._complex_targets(x, keys, contrasts)
+            return
         sigma = self.noise.sigma
         cut = float(self.threshold) * sigma
         if contrasts is None:
@@ -311,28 +296,55 @@ class Independent(Solver):
             pieces = complement(Pieces(ends.min(axis=0), ends.max(axis=0)), complement(rest))
             yield Targets(rows, x[rows] @ contrasts.T, sd), pieces
 
+    def _complex_targets(
+        self, x: Array, keys: Array, contrasts: Array | None
+    ) -> Iterator[tuple[Targets, Pieces]]:
+        """Real parts and then imaginary ones, along lines that cross circles."""
+        unit = self._unit(x)
+
+        def along(z: Array, kept: Array, steps: Array) -> Pieces:
+            power, sign = np.abs(z) ** 2, np.where(kept, 1, -1) * (not self.is_fixed)
+            terms = power - float(self.gamma), 2 * (z * steps.conj()).real, np.abs(steps) ** 2
+            return quadratic(*(sign * term for term in terms), power)
+
+        if contrasts is None:
+            rows, value = np.nonzero(keys)[0], x[keys][:, None]
+            for step, part in ((1, value.real), (1j, value.imag)):
+                pieces = along(value[..., None] / unit, np.array(True), np.array(step))
+                yield Targets(rows, part, np.array(unit)), pieces
+            return
+        contrasts = in_parts(contrasts)
+        sd, steps = directions(contrasts, lambda rows: unit**2 * rows)
+        for rows in blocks(np.arange(len(x)), steps.size):
+            pieces = along(x[rows, None] / unit, keys[rows, None], join_parts(steps) / unit)
+            yield Targets(rows, stack_parts(x[rows]) @ contrasts.T, sd), pieces
+
     def derive(self, interpretation: str) -> ByLabel[Derivation]:
         def build(mask: Label) -> Derivation:
             if self.always is not None and not np.array_equal(mask, self.always):
                 raise DerivationError("this support is never selected, so it has no formulas")
-            stated = thresholding.support_formulas(interpretation, self.is_fixed)
-            return Derivation(stated, lambda exact: self._on(np.asarray(mask)), 1, self.noise)
+            stated = thresholding.support_formulas(interpretation, self.is_fixed, self.parts)
+            return Derivation(
+                stated, lambda exact: self._on(np.asarray(mask), exact), 1, self.noise
+            )
 
         return self.keys.lookup(build)
 
-    def _on(self, mask: Array) -> RuleSelector:
+    def _on(self, mask: Array, exact: bool) -> RuleSelector:
         """Two candidates, for the values of the formulas: the other supports, and this one."""
-        check_dense(self.size)
+        mask, sigma = np.tile(mask, self.parts), self._unit(to_mpmath([]) if exact else mask)
+        check_dense(len(mask))
         (candidate, _), truth = subspace.models()
-        values = {subspace.H: np.eye(self.size)[:, mask], thresholding.mask: mask * 1.0}
-        values |= {subspace.sigma: self.noise.exact_sigma, subspace.gamma: self.gamma}
-        rule = Rule(np.asarray, thresholding.log_probability, thresholding.log_minimum)
+        values = {subspace.H: np.eye(len(mask))[:, mask], thresholding.mask: mask * 1.0}
+        values |= {subspace.sigma: sigma, subspace.gamma: self.gamma}
+        stated = thresholding.log_probability, thresholding.log_minimum
+        rule = Rule(np.asarray, *(partial(each, parts=self.parts) for each in stated))
         return RuleSelector(
             Stated([candidate] * 2, truth, values), always(1) if self.is_fixed else rule
         )
 
     def fixed(self, label: Label) -> "Independent":
-        return Independent(self.noise, 0, np.asarray(label))
+        return Independent(self.noise, 0, np.asarray(label), self.parts)
 
     def true_label(self, phi: Array) -> Array:
         return phi != 0
@@ -346,15 +358,26 @@ def _independent(moments: Array) -> Array:
     return matrix
 
 
-def _dense(core: Array) -> Array:
-    check_dense(core.shape[1])
+def _phases(phi: Array) -> Array:
+    """Or signs. Zero is taken to be positive."""
+    safe = np.where(phi == 0, 1 + 0 * phi, phi)
+    return safe / np.abs(safe)
+
+
+def _dense(phases: Array, is_complex: bool, core: Array) -> Array:
+    """The last row of `core` is the diagonal across the means. Real parts come first."""
+    check_dense((1 + is_complex) * len(phases))
     half = np.outer(core[1], core[2])
-    return np.diag(core[0]) + half + half.T
+    along = np.diag(core[0]) + half + half.T
+    if not is_complex:
+        return along * np.outer(phases, phases)
+    pairs = (along, stack_parts(phases)), (np.diag(core[3]), stack_parts(1j * phases))
+    return sum(np.tile(matrix, (2, 2)) * np.outer(turn, turn) for matrix, turn in pairs)
 
 
-def _square(number: Threshold) -> Threshold:
+def _square(number: Threshold, times: int) -> Threshold:
     """Without rounding, so that `dps` starts from the threshold's own digits."""
     if isinstance(number, Rational | float | Decimal):
-        return Fraction(number) ** 2
+        return times * Fraction(number) ** 2
     with working_digits(MAX_DIGITS):  # Enough for any dps, if it is π or √2.
-        return to_mpmath(number).item() ** 2
+        return times * to_mpmath(number).item() ** 2

@@ -56,3 +56,23 @@ def lifted(delta: Array, slope: Array, bend: Array, parts: int) -> tuple[Array, 
         "bj,bjp,bjq->jbpq", slope / lengths(delta, 2), across, across
     )
     return (slope[..., None] * along).reshape(delta.shape), whole.reshape(rows, *[2 * count] * 2)
+
+
+def across(delta: Array, mu: Array, theta: Array, A: Array, B: Array) -> Array:
+    """A, B and the MCRB across δ, from E[z], ϑ, A and B along it, where the rule sees only |z|.
+
+    A function of the length alone bends, across, by its slope over the length.
+    """
+    at_zero = (delta == 0) | (theta == 0)
+    A = np.where(at_zero, A, -mu / np.where(at_zero, 1, theta))
+    B = np.where(at_zero, B, mu / np.where(at_zero, 1, delta))
+    return np.array([A, B, B / A**2])
+
+
+def draw_beyond(cut: float, d: float, levels: Array, rng: np.random.Generator) -> Array:
+    """Complex z with mean d, given |z| > cut. Its modulus lies at these levels of its law."""
+    low, high = max(cut, d - 7), max(cut, d) + 25 / max(cut - d, 3)
+    grid = np.linspace(low, high, 1024)
+    logs = log_beyond(grid, d, 2)
+    length = np.interp(levels, -np.expm1(logs - logs[0]), grid)
+    return length * np.exp(1j * rng.vonmises(0, length * d))

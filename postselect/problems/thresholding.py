@@ -13,12 +13,18 @@ MAX_THRESHOLD = 1000.0
 
 
 def thresholding(
-    n: Size, threshold: Annotated[float, Option(Kind.NUMBER, "The cut, in σ.")], sigma: Sigma = None
+    n: Size,
+    threshold: Annotated[float, Option(Kind.NUMBER, "The cut, in σ.")],
+    sigma: Sigma = None,
+    *,
+    complex: Annotated[bool | None, Option(Kind.IS_COMPLEX)] = None,
 ) -> Problem:
     """x = φ + noise in n coordinates; coordinate i is kept when |x_i| > threshold·sigma.
 
     A candidate is a support: φ is free on it and zero off it. `.selected` is its mask, `.theta`
     holds the kept means in order, and `.models`, `.probabilities` and `derive` take a mask.
+
+    With `complex`, the data are circular complex, with E|w|² = sigma² in each entry.
     """
     from postselect.numeric.events.independent import Independent
 
@@ -31,4 +37,5 @@ def thresholding(
         )
     threshold = as_given(threshold, "threshold")
     settings = {"n": noise.size, "threshold": threshold, "sigma": noise.given}
-    return ReadyMade(Independent(noise, threshold), "thresholding", settings)
+    solver = Independent(noise, threshold, parts=2 if complex else 1)
+    return ReadyMade(solver, "thresholding", settings)
