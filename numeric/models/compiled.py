@@ -205,7 +205,7 @@ class Compiled:
         sizes = zip(others, values.shape[1:], strict=False)
         if not is_whole or not all(k.is_Integer and 0 <= k < size for k, size in sizes):
             return None
-        return values[(slice(None), *map(int, others))]  # type: ignore[index]
+        return np.moveaxis(values, 0, -1)[tuple(map(int, others))]
 
     @cached_property
     def _mean(self) -> Callable[..., Any]:
