@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import sympy as sp
 
-from postselect.manuscripts.echo import unnamed
+from postselect.manuscripts.echo import echo, unnamed
 from postselect.manuscripts.glyphs import Node, Row, Unread
 from postselect.manuscripts.scope import CONVENTIONS, INDEX_LETTERS, Name, Scope, letter_of
 from postselect.manuscripts.shapes import Sizes
@@ -135,6 +135,15 @@ class Context(ABC):
                 yield symbol
         finally:
             self.spans.pop(symbol, None)
+
+    def indices(self) -> set[sp.Expr]:
+        return {sp.Symbol(self.scope.spelling(name), integer=True) for name in self.learnt.integers}
+
+    def remarks(self) -> list[str]:
+        """What the reading rests on."""
+        names = ", ".join(sorted(set(map(echo, self.undeclared))))
+        doubts = [doubt.reason for doubt in self.doubts]
+        return [*dict.fromkeys(self.notes + doubts), *[f"{names} taken as real"] * bool(names)]
 
     def is_random(self, value: sp.Expr) -> bool:
         return not free(unnamed(value)).isdisjoint(self.laws)

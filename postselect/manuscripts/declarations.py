@@ -10,7 +10,7 @@ from postselect.manuscripts.echo import unnamed
 from postselect.manuscripts.glyphs import Row, Unread, glyphs
 from postselect.manuscripts.layout import parsed, split, with_bars, without_spacing, written
 from postselect.manuscripts.macros import Token, spelled
-from postselect.manuscripts.reader import Reader, reading
+from postselect.manuscripts.reader import Reader, guarded, reading
 from postselect.manuscripts.scope import CONVENTIONS, SLOT, Kind, Name, Scope, stem_of
 from postselect.manuscripts.shapes import ONE, scalar
 from postselect.symbolic.errors import InputError
@@ -50,7 +50,7 @@ def place(token: Token | None) -> str:
 
 def declare(scope: Scope, tokens: list[Token]) -> None:
     try:
-        _declare(scope, tokens, place(tokens[0]))
+        guarded(lambda: _declare(scope, tokens, place(tokens[0])))
     except Unread as error:
         raise InputError(
             f"{place(tokens[0])}: the declaration {spelled(tokens)!r} is not understood: {error}"
@@ -81,6 +81,7 @@ def _declare(scope: Scope, tokens: list[Token], where: str) -> None:
     else:
         colon = max(k for k, token in enumerate(tokens) if token.text == ":")
         notation = re.sub(r"^\^\{(.*)\}$", r"^\1", spelled(tokens[:colon]).replace(" ", ""))
+        notation = notation.replace(r"\Vert", r"\|")
         if notation in CONVENTIONS:
             if (way := spelled(tokens[colon + 1 :]).lower()) not in CONVENTIONS[notation]:
                 raise Unread(f"{notation} can be {' or '.join(CONVENTIONS[notation])}")
@@ -135,13 +136,16 @@ def give(scope: Scope, head: Head, kind: Kind, where: str) -> None:
     if head.form == "square" and kind.domain in ("real", "nonnegative"):
         kind = replace(kind, domain="positive")
     kind = replace(kind, indices=indices)
-    scope.spelling(name)
     scope.words |= {head.letters} if head.letters else set()
     for key in {name, family} if indices else {name}:
         if key == name or key not in scope.kinds or scope.kinds[key] is old:
-            if scope.knows(key):
+            if kind.law and old and (old.domain, old.shape) == (kind.domain, kind.shape):
+                # A law that follows the model leaves the model standing.
+                scope.definitions.pop(key, None)
+            elif scope.knows(key):
                 scope.forget(key, where)
             scope.kinds[key] = kind
+    scope.spelling(name)
     if old:
         scope.conditions = [row for row in scope.conditions if not _mentions(scope, row, name)]
 

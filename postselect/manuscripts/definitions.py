@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass, replace
 
-from postselect.manuscripts import functions, symbols
+from postselect.manuscripts import functions, uses
 from postselect.manuscripts.context import Rest
 from postselect.manuscripts.glyphs import Node, Row
 from postselect.manuscripts.layout import walk, without_spacing
-from postselect.manuscripts.reader import Reader, as_word, reading
+from postselect.manuscripts.reader import Reader, reading
 from postselect.manuscripts.scope import (
     SLOT,
     Definition,
@@ -18,6 +18,7 @@ from postselect.manuscripts.scope import (
     stem_of,
 )
 from postselect.manuscripts.scripts import cells, mark_of
+from postselect.manuscripts.words import as_word
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,7 @@ def _head(reader: Reader, row: Row, is_certain: bool) -> Head | None:
         return None
     if word and not is_certain and word != "Q":
         return None
-    node = symbols.with_index(reader, node, rest)
+    node = uses.with_index(reader, node, rest)
     stem, sub, sup = stem_of(node), node.script("_"), without_spacing(node.script("^"))
     if len(node.scripts) > bool(sub) + bool(sup):
         return None
@@ -92,7 +93,7 @@ def _head(reader: Reader, row: Row, is_certain: bool) -> Head | None:
         and (mark_of(reader, sup) in ("T", "H") or label_of(sup) == "-1")
     ):
         return None
-    use = symbols.use_of(reader, stem, sub, sup)
+    use = uses.use_of(reader, stem, sub, sup)
     is_letters = all(len(row) == 1 and row[0].kind == "letter" for row in use.rows)
     is_letters = is_letters and not any(_is_size(reader, row[0]) for row in use.rows)
     indices = tuple(row[0].text for row in use.rows) if is_letters else ()
@@ -121,10 +122,11 @@ def _is_name(reader: Reader, node: Node, sup: Row) -> bool:
         )
     if label_of(sup) == "*":
         return not reader.knows(name) or (kind is not None and kind.domain != "complex")
-    is_word = len(sup) > 1 and all(n.kind == "letter" and not n.scripts for n in sup)
-    return is_label(sup) or (
-        is_word and not any(reader.knows(Name(n.text)) for n in sup) and node.text != "e"
+    is_unknown = not any(reader.knows(Name(n.text)) for n in sup) or (
+        name.is_bold and not reader.knows(name)
     )
+    is_word = len(sup) > 1 and all(n.kind == "letter" and not n.scripts for n in sup)
+    return is_label(sup) or (is_word and is_unknown and node.text != "e")
 
 
 def _with_parameters(head: Head, fence: Node) -> Head | None:
@@ -139,7 +141,7 @@ def _with_parameters(head: Head, fence: Node) -> Head | None:
     if len({stem_of(row[0]) + label_of(row[0].script("_")) for row in rows}) < len(rows):
         return None
     return replace(
-        head, parameters=tuple(row[0] for row in rows), signature=symbols.signature_of(fence)
+        head, parameters=tuple(row[0] for row in rows), signature=uses.signature_of(fence)
     )
 
 
@@ -167,9 +169,7 @@ def is_new(scope: Scope, head: Head) -> bool:
     if known:
         is_other = all(d.signature != head.signature for d in known) and bool(known[0].signature)
         is_free = head.parameters is not None and not any(p.accents for p in head.parameters)
-        return (
-            is_other and is_free and symbols.is_density(name, head.signature + known[0].signature)
-        )
+        return is_other and is_free and uses.is_density(name, head.signature + known[0].signature)
     if kind:
         return kind.domain not in ("size", "imaginary")
     if scope.knows(head.family) or name in scope.lost:
@@ -197,7 +197,7 @@ def _is_entry(scope: Scope, head: Head) -> bool:
 def define(scope: Scope, head: Head, definition: Definition) -> None:
     key = head.key(definition.body)
     others = [d for d in scope.definitions.get(key, []) if d.signature != head.signature]
-    if key in scope.definitions and not (others and symbols.is_density(key, head.signature)):
+    if key in scope.definitions and not (others and uses.is_density(key, head.signature)):
         scope.forget(key, definition.where)
         others = []
     scope.lost.pop(key, None)

@@ -120,6 +120,9 @@ class _Echo(Text):
     def _print_Product(self, expr: Any) -> str:
         return "Π" + self._print_Sum(expr)[1:]
 
+    def _sized(self, expr: Any) -> str:
+        return self._print(expr) if isinstance(expr, sp.Identity) else super()._sized(expr)
+
     def _print_Identity(self, expr: Any) -> str:
         return f"I_{self.parenthesize(expr.rows, PRECEDENCE['Pow'])}"
 

@@ -5,18 +5,17 @@ import re
 import sympy as sp
 
 from postselect.manuscripts import declarations
+from postselect.manuscripts.conditions import relation
 from postselect.manuscripts.echo import unnamed
 from postselect.manuscripts.equations import equations_in, statements
 from postselect.manuscripts.glyphs import Unread
 from postselect.manuscripts.layout import walk
 from postselect.manuscripts.macros import Macros, Token, tokenized
-from postselect.manuscripts.reader import ORDERS, Reader, reading
+from postselect.manuscripts.reader import Reader, guarded, reading
 from postselect.manuscripts.scope import Scope
-from postselect.manuscripts.shapes import Misfit, Unknown, described
+from postselect.manuscripts.shapes import Unknown
 from postselect.manuscripts.source import DISPLAY, MOST_BYTES, Display, declarations_in
-from postselect.manuscripts.verdicts import guarded
 from postselect.symbolic.errors import InputError, LimitError
-from postselect.symbolic.matrices.trees import raw
 
 _AS_PRINTED = {
     "^*": "conjugate",
@@ -47,7 +46,7 @@ def read_latex(text: str, declare: str = "") -> sp.Basic:
             raise InputError(f"{name} must be a string of LaTeX, not {type(value).__name__}")
         if len(value) > MOST_BYTES:
             raise LimitError(f"{name} is longer than {MOST_BYTES:,} characters")
-    macros, scope = Macros(), Scope(conventions=dict(_AS_PRINTED))
+    macros, scope = Macros(), Scope(conventions=dict(_AS_PRINTED), shares_names=True)
     scope.is_printed = bool(_PRINTED.search(text))
     scope.origin = 0 if scope.is_printed else None
     lines = declarations_in(declare, macros, "declare")
@@ -65,15 +64,11 @@ def read_latex(text: str, declare: str = "") -> sp.Basic:
     scope.uses_bold = any("bold" in node.font for side in chain.sides for node in walk(side))
 
     def work(reader: Reader) -> sp.Basic:
-        values, links = [reader.value(side) for side in chain.sides], []
-        for left, sign, right in zip(values, chain.relations, values[1:], strict=False):
-            if sign not in ORDERS:
-                raise Unread(f"{sign} states no identity or inequality")
-            if not reader.comparable(left, sign, right):
-                raise Misfit(f"{described(left)}, but {described(right)}")
-            links.append(
-                raw(sp.Rel.ValidRelationOperator[ORDERS[sign]], *map(unnamed, (left, right)))
-            )
+        values = [reader.side(side) for side in chain.sides]
+        links = [
+            relation(reader, *link)
+            for link in zip(values, chain.relations, values[1:], strict=False)
+        ]
         return sp.And(*links) if links[1:] else links[0] if links else unnamed(values[0])
 
     value, reader = guarded(lambda: reading(scope, chain.sides, work))

@@ -138,7 +138,7 @@ def _is_inner(ctx: Context, word: str, rest: Rest) -> bool:
     if word == "tr" and not power.isdigit():
         return power != "*"
     if word in ("det", "vec", "diag", "exp", "Gamma") or (
-        len(row) == 1 and row[0].kind == "letter"
+        len(row) == 1 and row[0].kind == "letter" and not row[0].script("^")
     ):
         return False
     if word in ("re", "im", *_MOMENTS) and (power in "T⊤H*" or power == "-1" or not is_sum):

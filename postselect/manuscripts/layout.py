@@ -54,7 +54,7 @@ def parsed(found: Sequence[Node]) -> Row:
         if depth > MOST_DEPTH:
             raise too_deep(node.line)
     try:
-        return _parser().parse(list(_with_cases(found)))  # type: ignore[arg-type,return-value]
+        return _parser().parse(list(_with_cases(found)))  # type: ignore[return-value]
     except lark.UnexpectedToken as error:
         is_script = error.token.type == "SCRIPT"
         raise Unread("a script has no base" if is_script else "its brackets do not match") from None

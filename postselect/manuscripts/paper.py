@@ -4,6 +4,7 @@ import contextlib
 import re
 from collections import Counter
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from postselect.files.output import printable
@@ -12,10 +13,12 @@ from postselect.manuscripts.declarations import declare, direction, place
 from postselect.manuscripts.equations import Chain, Equation, Statements, equations_in, statements
 from postselect.manuscripts.glyphs import Node, Row, Unread, glyphs
 from postselect.manuscripts.layout import parsed, split, walk, without_spacing, written
+from postselect.manuscripts.links import Outcome, unread
 from postselect.manuscripts.macros import Token
+from postselect.manuscripts.reader import guarded
 from postselect.manuscripts.scope import Scope, label_of
 from postselect.manuscripts.source import Source, scan
-from postselect.manuscripts.verdicts import Judge, Outcome, guarded, unread
+from postselect.manuscripts.verdicts import Judge
 from postselect.numeric.progress import mapped
 from postselect.numeric.report import Report, plain
 from postselect.symbolic.errors import InputError
@@ -146,10 +149,12 @@ class _Paper:
         if not equation.rows and not equation.problem:
             return None
         outcome = self._outcome(k)
-        found = Finding(equation.id, equation.line, equation.file, outcome.verdict, outcome.read)
+        found = Finding(
+            equation.id, equation.line, equation.file, outcome.verdict, " ".join(outcome.read)
+        )
         remedies = tuple(self._from_text(remedy) for remedy in outcome.remedies)
         found = replace(found, step=outcome.step, reason=outcome.reason, declare=remedies or None)
-        if outcome.check is not None and outcome.verdict == "refuted":
+        if outcome.check is not None:
             result = outcome.check
             point = plain(result.to_dict().get("counterexample"))
             found = replace(
@@ -199,7 +204,7 @@ class _Paper:
                 row = tuple(
                     n for sign, side in zip(signs, chain.sides, strict=True) for n in sign + side
                 )
-                guarded(lambda row=row: declarations.assume(self.scope, row))  # type: ignore[misc]
+                guarded(partial(declarations.assume, self.scope, row))
         except Unread as error:
             return unread(error)
         return Outcome("skipped", notes=["assumed from here on"])

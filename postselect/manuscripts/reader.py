@@ -6,14 +6,22 @@ from typing import TypeVar
 
 import sympy as sp
 
-from postselect.manuscripts import analysis, arrays, functions, members, symbols
-from postselect.manuscripts.context import Ambiguous, Context, Learnt, Rest
+from postselect.manuscripts import (
+    analysis,
+    arrays,
+    derivatives,
+    expansion,
+    functions,
+    members,
+    symbols,
+)
+from postselect.manuscripts.conditions import conditions
+from postselect.manuscripts.context import Ambiguous, Context, Learnt, Rest, advance
 from postselect.manuscripts.echo import echo, named, unnamed
-from postselect.manuscripts.equations import chain
 from postselect.manuscripts.glyphs import OPERATORS, Node, Row, Unread
 from postselect.manuscripts.layout import split, with_bars, without_spacing, written
 from postselect.manuscripts.scope import CONVENTIONS, Name, Scope, label_of, stem_of
-from postselect.manuscripts.scripts import index_value, require_declared, scripted
+from postselect.manuscripts.scripts import require_declared, scripted
 from postselect.manuscripts.shapes import (
     ONE,
     Again,
@@ -24,18 +32,30 @@ from postselect.manuscripts.shapes import (
     scalar,
     shape,
 )
+from postselect.manuscripts.words import with_words
+from postselect.symbolic.deadline import within
+from postselect.symbolic.errors import LimitError
 from postselect.symbolic.matrices.operators import KhatriRao
 from postselect.symbolic.matrices.structure import is_complex
 from postselect.symbolic.matrices.trees import is_matrix, raw
 
 T = TypeVar("T")
-MOST_STEPS, _MOST_ATTEMPTS = 20_000, 200
-ORDERS = {
-    "=": "==", "≜": "==", "=:": "==", "≠": "!=", "<": "<", ">": ">", "≤": "<=", "≥": ">=",
-    "⪯": "<=", "⪰": ">=", "≺": "<", "≻": ">",
-}  # fmt: skip
+MOST_STEPS, MOST_SECONDS, _MOST_ATTEMPTS = 20_000, 5, 200
 _PRODUCTS = {"⊗": "", "⋄": "", "⊙": r"\odot", "∘": r"\circ"}
 _BY_SHAPE = ("^*", r"\partial")
+
+
+def guarded(work: Callable[[], T]) -> T:
+    """What SymPy refuses to build, or takes too long over, leaves one equation unread."""
+    try:
+        return within(MOST_SECONDS, work)
+    except (Unread, LimitError):
+        raise
+    except TimeoutError:
+        raise Unread(f"reading it took more than {MOST_SECONDS} seconds") from None
+    except Exception as error:  # SymPy's refusals are of many kinds.
+        why = " ".join(str(error).split())[:200]
+        raise Unread(f"it makes no valid expression: {why}") from error
 
 
 def reading(
@@ -78,50 +98,19 @@ def _plain_factors(row: Row) -> Iterable[str]:
             yield from _plain_factors(part)
 
 
-def with_words(ctx: Context, row: Row) -> Row:
-    """Letters side by side as one word, if they spell a declared name or an operator."""
-    found: list[Node] = []
-    k = 0
-    while k < len(row):
-        run: list[Node] = []
-        while k + len(run) < len(row) and row[k + len(run)].kind == "letter" and len(run) < 8:
-            run.append(row[k + len(run)])
-            if run[-1].scripts:
-                break
-        while len(run) > 1 and not _is_word(ctx, run, row[k + len(run) :][:1]):
-            run.pop()
-        found.append(as_word(run) if len(run) > 1 else row[k])
-        k += max(len(run), 1)
-    return tuple(found)
-
-
-def as_word(run: list[Node] | Row) -> Node:
-    text = written([Node("letter", node.text) for node in run])
-    font = frozenset.intersection(*(node.font for node in run)) | (run[-1].font & {"bold"})
-    return replace(
-        run[-1], kind="word", text=text, font=font, accents=run[0].accents + run[-1].accents
-    )
-
-
-def _is_word(ctx: Context, run: list[Node], following: Row) -> bool:
-    if tuple(node.text for node in run) in ctx.scope.words:
-        return ctx.knows(Name(stem_of(word := as_word(run)))) or bool(word.scripts)
-    text = "".join(node.text for node in run)
-    is_operator = (
-        text in functions.WORDS or text.lower() in functions.WORDS and text.istitle()
-    ) and bool(following)
-    is_operator = is_operator and (
-        len(text) > 2 or following[0].kind in ("fence", "word") or text == "ln"
-    )
-    return is_operator and not all(ctx.knows(Name(stem_of(node))) for node in run)
-
-
 class Reader(Context):
     is_misfit = False
     """Whether the sides of a relation have different shapes."""
 
     def prepared(self, row: Row) -> Row:
         return with_words(self, with_bars(without_spacing(row)))
+
+    def side(self, row: Row) -> sp.Expr:
+        self.summed, self.loose = set(), set()
+        value = self.value(row)
+        for name in sorted(self.summed & self.loose):
+            self.doubt(f"the index {name} also stands outside its sum; add brackets")
+        return value
 
     def value(self, row: Row) -> sp.Expr:
         terms = self.terms(row)
@@ -177,7 +166,7 @@ class Reader(Context):
             )
             if not self.sizes.same_shape(old, values[k]):
                 raise Misfit(f"{described(old)}, but {described(values[k])}")
-        given = [members.passed(self, p[0][0], v) for p, v in zip(pairs, values, strict=True)]
+        given = [expansion.passed(self, p[0][0], v) for p, v in zip(pairs, values, strict=True)]
         shown = echo(self.value(row))
         with self.bound({name: named(value, "", str(name)) for name, value in given}):
             value = self.value(row)
@@ -220,6 +209,7 @@ class Reader(Context):
         return value
 
     def _product(self, row: Row) -> sp.Expr:
+        row = derivatives.with_slashed_derivatives(self, row)
         rest, factors = Rest(row), list[sp.Expr]()
         while rest or not factors:
             sign = rest.popleft().text if factors and rest[0].is_sign("·", "×", "/", "*") else ""
@@ -239,9 +229,7 @@ class Reader(Context):
             if sign == "*":
                 self.doubt("* was taken as a product, and may be a convolution")
             if sign == "/":
-                factor = 1 / self._divisor(factor)
-                if rest and not rest[0].is_sign("·", "×", "/"):
-                    self._after_slash(row, rest)
+                factor = 1 / self._divisor(self._after_slash(row, factors[-1], factor, rest))
             factors.append(factor)
         capitals = [n for f in factors if (n := self.undeclared.get(f)) and n.stem.isupper()]
         if len(set(capitals)) > 1 and not self.scope.uses_bold:
@@ -253,9 +241,17 @@ class Reader(Context):
             )
         return self.sizes.multiply(factors)
 
-    def _after_slash(self, row: Row, rest: Rest) -> None:
-        if not is_matrix(self.factor(Rest(rest))):
-            raise Unread(f"in {written(row)}, the divisor has no clear end; add brackets")
+    def _after_slash(self, row: Row, top: sp.Expr, bottom: sp.Expr, rest: Rest) -> sp.Expr:
+        """The divisor. That of x²/2σ² is 2σ² by custom, but 1/2σ and x/yz have two readings."""
+        while rest and not rest[0].is_sign("·", "×", "/"):
+            if is_matrix(factor := self.factor(ahead := Rest(rest))):
+                break
+            if top.is_number or not bottom.is_number or rest[0].kind != "letter":
+                raise Unread(f"in {written(row)}, the divisor has no clear end; add brackets")
+            bottom *= factor
+            advance(rest, ahead)
+            self.doubt(f"the divisor in {written(row)} was taken to be {echo(bottom)}")
+        return bottom
 
     def _divisor(self, value: sp.Expr) -> sp.Expr:
         if scalar(value, "a divisor") == 0:
@@ -282,8 +278,8 @@ class Reader(Context):
         return value
 
     def _primary(self, node: Node, rest: Rest) -> sp.Expr:
-        if analysis.is_derivative(self, node):
-            return analysis.derivative(self, node, rest)
+        if derivatives.is_derivative(self, node):
+            return derivatives.derivative(self, node, rest)
         for rule in functions.density, functions.indicator:
             if (value := rule(self, node, rest)) is not None:
                 return value
@@ -374,76 +370,8 @@ class Reader(Context):
             return self.value(node.parts[0])
         raise Unread(_unknown(node))
 
-    def relations(self, row: Row) -> list[tuple[sp.Expr, str, sp.Expr]]:
-        sides, signs = (found := chain(self.prepared(row))).sides, found.relations
-        if not signs or not set(signs) <= set(ORDERS):
-            raise Unread(f"{written(row)} is no equality or inequality")
-        values = [[self.value(item) for item in split(side, ",")] for side in sides]
-        return [
-            (a, sign, b) for k, sign in enumerate(signs) for a in values[k] for b in values[k + 1]
-        ]
-
     def condition(self, row: Row) -> list[sp.Basic]:
-        row = self.prepared(row)
-        if len(halves := split(row, "∈")) == 2 or (
-            len(halves := split(row, "=")) == 2 and any(n.is_sign("…") for n in halves[1])
-        ):
-            return self._membership(*halves)
-        if (
-            len(halves) == 2
-            and all(n.kind == "number" or n.is_sign(",") for n in halves[1])
-            and halves[1][1:]
-        ):
-            at = index_value(self, halves[0])
-            return [sp.Or(*(sp.Eq(at, self.value(item)) for item in split(halves[1], ",")))]
-        if all(n.kind == "letter" or n.is_sign(",") for n in row):
-            return []
-        found = []
-        for left, sign, right in self.relations(row):
-            if not self.comparable(left, sign, right):
-                raise Misfit(f"in a condition, {described(left)} but {described(right)}")
-            sides = [
-                unnamed(sp.ZeroMatrix(*b.shape) if a is sp.S.Zero and is_matrix(b) else a)
-                for a, b in ((left, right), (right, left))
-            ]
-            found.append(raw(sp.Rel.ValidRelationOperator[ORDERS[sign]], *sides))
-        return found
-
-    def _membership(self, letters: Row, values: Row) -> list[sp.Basic]:
-        """k = 1, …, K, or x ∈ (0, 1)."""
-        is_set = len(values) == 1 and values[0].kind in ("fence", "interval")
-        items = arrays.items(values[0].parts[0] if is_set else values)
-        has_dots = any(node.is_sign("…") for item in items for node in item)
-        if not has_dots and (not is_set or len(items) != 2 or values[0].text == "{"):
-            raise Unread(f"the set {written(values)} is not read")
-        low, high = (
-            None if item[0].is_sign("…") else unnamed(scalar(self.value(item), "an end"))
-            for item in (items[0], items[-1])
-        )
-        found = []
-        for letter in split(letters, ","):
-            at = (
-                index_value(self, letter)
-                if has_dots
-                else unnamed(scalar(self.value(letter), "a member"))
-            )
-            for end, order in (
-                (low, sp.Ge if has_dots else sp.Gt),
-                (high, sp.Le if has_dots else sp.Lt),
-            ):
-                found += (
-                    [order(at, end, evaluate=False)]
-                    if end is not None and end.is_finite is not False
-                    else []
-                )
-        return found
-
-    def comparable(self, left: sp.Expr, sign: str, right: sp.Expr) -> bool:
-        if ORDERS[sign] not in ("==", "!=") and any(
-            is_matrix(v) and 1 in shape(v) for v in (left, right)
-        ):
-            raise Unread(f"{sign} between vectors is not read")
-        return left is sp.S.Zero or right is sp.S.Zero or self.sizes.same_shape(left, right)
+        return conditions(self, self.prepared(row))
 
 
 _ENCLOSED = {"fence": arrays.fenced, "table": arrays.tabular, "integral": analysis.integral}

@@ -88,6 +88,8 @@ class Scope:
     """A density has one for each list of arguments, as in p(x) and p(x | θ)."""
     lost: dict[Name, str] = field(default_factory=dict)
     """Symbols whose definitions cannot be used, and why."""
+    met: set[Name] = field(default_factory=set)
+    """The undeclared scalars of the definitions so far."""
     conditions: list[Row] = field(default_factory=list)
     conventions: dict[str, str] = field(default_factory=dict)
     words: set[tuple[str, ...]] = field(default_factory=set)
@@ -100,6 +102,8 @@ class Scope:
     uses_bold: bool = False
     is_printed: bool = False
     """Whether the text is as `latex` prints it, with K for commutation and e for a unit vector."""
+    shares_names: bool = False
+    """Whether an array and a scalar may have one SymPy name, as they may in a user's code."""
     spellings: dict[str, Name] = field(default_factory=dict)
 
     def knows(self, name: Name) -> bool:
@@ -120,7 +124,9 @@ class Scope:
         core = re.sub(r"\\[a-z]+\{|[\\{} ]", "", name.stem) + "".join(reversed(accents))
         sub, sup = (re.sub(r"[\\{} ]", "", text).replace("⊥", "perp") for text in name[1:])
         text = core + f"_{sub}" * bool(sub) + f"^{sup}" * bool(sup)
-        if "counter" in name.stem or self.spellings.setdefault(text, name) == name:
+        kind = self.kinds.get(name)
+        key = text + "[]" * bool(self.shares_names and kind and kind.shape)
+        if "counter" in name.stem or self.spellings.setdefault(key, name) == name:
             return text
         return str(name) if str(name) != text else rf"\mathit{{{text}}}"
 

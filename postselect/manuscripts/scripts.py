@@ -191,8 +191,7 @@ def picked(ctx: Context, value: sp.Expr, rows: list[Row]) -> sp.Expr:
         places[axis] = at - _origin(ctx, value, at, shape(value)[axis])
         if places[axis].is_negative or (places[axis] - shape(value)[axis]).is_nonnegative:
             raise Unread(f"{described(value)}, and has no entry {at}", "%ps indices from 0")
-    text = echo(value) if not value.args[1:] or isinstance(value, sp.MatrixSymbol) else None
-    text = text if text and text.isalnum() else f"({echo(value)})"
+    text = text if (text := echo(value)).isalnum() else f"({text})"
     return named(entry(value, *places), f"{text}[{', '.join(map(echo, shown))}]", "entry")
 
 

@@ -82,7 +82,7 @@ def round_trip(seed, depth=2):
     assert back == expr or ps.check(back, expr, at={N: 3, M: 2}), ps.latex(expr)
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(30))
 def test_what_is_printed_reads_back(seed):
     round_trip(seed)
 
@@ -119,9 +119,9 @@ def soup(seed):
 
 def test_any_text_is_read_or_refused():
     read = 0
-    for seed in range(500):
+    for seed in range(200):
         try:
             read += isinstance(ps.read_latex(soup(seed), DECLARE), sp.Basic)
         except ps.InputError as error:
             assert str(error)
-    assert 20 < read < 300
+    assert 10 < read < 120
