@@ -20,6 +20,7 @@ from postselect.numeric.arrays import (
     as_array,
     is_exact,
     join_parts,
+    noise_level,
     stack_parts,
     to_mpmath,
     working_digits,
@@ -27,7 +28,7 @@ from postselect.numeric.arrays import (
 from postselect.numeric.candidates.designs import Design, column_names
 from postselect.numeric.candidates.frames import as_real, hermitian
 from postselect.numeric.candidates.regression import Regression
-from postselect.numeric.inference.pieces import Pieces
+from postselect.numeric.inference.pieces import Region
 from postselect.numeric.inference.targets import Chosen, Targets, in_parts
 from postselect.numeric.noise import Noise
 from postselect.numeric.quantities import Lift
@@ -62,13 +63,16 @@ def design_in_parts(X: ArrayLike) -> Design:
     if is_exact(np.asarray(X)):
         with working_digits(MAX_DIGITS):
             given = as_real(to_mpmath(X).reshape(len(matrix) // 2, -1))
-    return Design(matrix, given, column_names(X))
+    return Design(matrix, given, column_names(X), getattr(X, "axes", [None])[0])
 
 
 def noise_in_parts(noise: Noise) -> Noise:
     """White noise's real and imaginary parts, each with half the variance."""
-    half = replace(noise, size=2 * noise.size, sigma=noise.sigma / np.sqrt(2))
-    if noise.given is None or isinstance(noise.given, str):
+    half = replace(noise, size=2 * noise.size)
+    if noise.is_unknown:
+        return half
+    half = replace(half, sigma=noise.sigma / np.sqrt(2))
+    if noise.given is None:
         return half
     with working_digits(MAX_DIGITS):
         return replace(half, given=to_mpmath(noise.given).item() / mpmath.sqrt(2))
@@ -173,11 +177,21 @@ class InParts(Solver):
     complex_data = complex_phi = True
     noise: Noise
 
-    def __init__(self, real: Solver, noise: Noise) -> None:
+    def __init__(self, real: Solver, noise: Noise, sigma: float | None = None) -> None:
         self.real, self.noise, self.keys = real, noise, real.keys
         self.size = self.dimension = noise.size
         self.reads_noise, self.is_fixed = real.reads_noise, real.is_fixed
-        self.is_slow = real.is_slow
+        self.is_slow, self.row_labels, self.sigma = real.is_slow, real.row_labels, sigma
+
+    @property
+    def units(self) -> str:
+        return "" if self.sigma else self.noise.units
+
+    def at_sigma(self, sigma: float | None) -> Solver:
+        if not self.noise.is_unknown:
+            return super().at_sigma(sigma)
+        level = 1.0 if sigma is None else noise_level(sigma)
+        return InParts(self.real.at_sigma(level / np.sqrt(2)), self.noise, sigma)
 
     def select(self, x: Array) -> Array:
         return self.real.select(stack_parts(x))
@@ -223,7 +237,7 @@ class InParts(Solver):
 
     def targets(
         self, x: Array, keys: Array, contrasts: Array | None
-    ) -> Iterator[tuple[Targets, Pieces]]:
+    ) -> Iterator[tuple[Targets, Region]]:
         parts = None if contrasts is None else in_parts(contrasts)
         return self.real.targets(stack_parts(x), keys, parts)
 
@@ -234,7 +248,7 @@ class InParts(Solver):
         return self.real.derive(interpretation)
 
     def fixed(self, label: Label) -> InParts:
-        return InParts(self.real.fixed(label), self.noise)
+        return InParts(self.real.fixed(label), self.noise, self.sigma)
 
     def true_label(self, phi: Array) -> Label:
         return self.real.true_label(stack_parts(phi))
