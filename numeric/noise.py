@@ -104,6 +104,9 @@ class Noise:
             )
         return replace(self, df=value)
 
+    def widened(self, factor: float) -> "Noise":
+        return replace(self, sigma=self.sigma * factor, given=self.sigma * factor)
+
     @property
     def is_unknown(self) -> bool:
         return isinstance(self.given, str)

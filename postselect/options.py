@@ -22,6 +22,8 @@ class Kind(Enum):
     PER_ENTRY = auto()
     """One number for each observation, or one for all."""
     COVARIANCE = auto()
+    MATRIX = auto()
+    """Further columns, read as the design's are."""
     # The data supply these three.
     SIZE = auto()
     DESIGN = auto()

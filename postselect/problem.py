@@ -15,6 +15,7 @@ from postselect.numeric.arrays import (
     as_array,
     as_vector,
     positive_number,
+    to_mpmath,
     whole_number,
     working_digits,
 )
@@ -25,6 +26,7 @@ from postselect.numeric.sampling import clouds
 from postselect.numeric.selection import infinite
 from postselect.numeric.selection.inference import infer
 from postselect.numeric.selection.keys import ByLabel, Label
+from postselect.numeric.selection.randomised import Randomised
 from postselect.numeric.selection.results import (
     BiasedBound,
     Bound,
@@ -37,7 +39,7 @@ from postselect.numeric.selection.results import (
 )
 from postselect.numeric.selection.simulation import MAX_TRIALS, Simulation, Trials
 from postselect.numeric.selection.solver import Solver
-from postselect.symbolic.errors import ConvergenceError, InputError
+from postselect.symbolic.errors import ConvergenceError, InputError, LimitError
 from postselect.symbolic.selection.names import ESTIMATORS, INTERPRETATIONS, choose
 
 if TYPE_CHECKING:
@@ -48,6 +50,8 @@ if TYPE_CHECKING:
     from postselect.symbolic.models.model import Model
     from postselect.symbolic.selection.interpretations import Candidate
     from postselect.symbolic.selection.rules import Rule
+
+MIN_SCALE = 1e-3
 
 
 @dataclass(frozen=True, init=False, repr=False, eq=False)
@@ -105,9 +109,12 @@ class Problem(HoldsFunctions):
         )
         return f"{self.name}({', '.join(shown)})"
 
-    def select(self, x: ArrayLike) -> Label:
+    def select(
+        self, x: ArrayLike, *, noise: ArrayLike | None = None, seed: int | None = None
+    ) -> Label:
         """The selected candidate for (N,) data, or one for each row of (batch, N) data."""
         batch, single = self._data(x)
+        batch = self._with_noise(batch, noise, seed)[0]
         self._require_noise("the selection", self.solver.reads_noise)
         selected = self.solver.keys.selected(self.solver.select(batch))
         return first_label(selected) if single else selected
@@ -137,8 +144,9 @@ class Problem(HoldsFunctions):
         estimator: str,
         dps: int | None = None,
         *,
+        noise: ArrayLike | None = None,
         samples: int | None = None,
-        seed: int = 0,
+        seed: int | None = None,
     ) -> Estimate:
         """Select, then estimate. With no maximum, one vector raises and a batch flags the row."""
         interpretation, solver = _interpretation_of(estimator), self.solver
@@ -146,7 +154,9 @@ class Problem(HoldsFunctions):
         with working_digits(dps):
             batch, single = self._data(x, dps)
             self._require_noise(f"the {estimator.upper()} estimate", uses_noise)
-            estimate = solver.estimate(batch, interpretation, _effort(dps, samples, seed))
+            batch, omega = self._with_noise(batch, noise, seed, dps)
+            estimate = solver.estimate(batch, interpretation, _effort(dps, samples, seed or 0))
+            estimate = replace(estimate, noise=omega)
             if single and not np.all(estimate.converged):
                 raise ConvergenceError(
                     f"{estimator.upper()} has no maximum at this x, or reached none; x may lie on "
@@ -234,11 +244,17 @@ class Problem(HoldsFunctions):
         level: float = 0.95,
         contrasts: ArrayLike | None = None,
         bias_bounds: ArrayLike | None = None,
+        *,
+        method: str = "conditional",
+        noise: ArrayLike | None = None,
+        seed: int | None = None,
     ) -> Inference | list[Inference]:
         """Intervals, p-values and median-unbiased estimates that hold given the selection.
 
         `contrasts` has a row for each linear function of E[x] to take in place of the default
         targets. `bias_bounds` is for Lepski's rule. A batch gives a list of results.
+        `method="hybrid"` gives the winner and top-k shorter intervals, which cover on average over
+        the selections and not given each one.
         """
         batch, single = self._data(x)
         if not positive_number(level, "level") < 1:
@@ -246,13 +262,30 @@ class Problem(HoldsFunctions):
         weights = None if contrasts is None else self._contrasts(contrasts)
         bounds = None if bias_bounds is None else as_array(bias_bounds, "bias_bounds")
         self._require_noise("an interval")
-        found = infer(self.solver, batch, float(level), weights, bounds, _entry_names(x))
+        is_hybrid = choose(method, "method", ("conditional", "hybrid")) == "hybrid"
+        batch, omega = self._with_noise(batch, noise, seed)
+        found = infer(self.solver, batch, float(level), weights, bounds, _entry_names(x), is_hybrid)
+        if omega is not None:
+            found = [replace(result, noise=own) for result, own in zip(found, omega, strict=True)]
         return found[0] if single else found
 
     def fixed(self, k: ArrayLike) -> Problem:
         """Candidate k, whatever the data: MSL is then the MML (5), and `bound` the MCRB (6)."""
         solver = self.solver.fixed(self.solver.keys.label(k))
         return ReadyMade(solver, self.name, {**self.settings, "always": k})
+
+    def randomized(self, scale: float) -> Problem:
+        """The rule sees x + ω, with Cov ω = scale²·Cov x, and everything else sees x.
+
+        `select`, `estimate` and `infer` then take the realised ω as `noise=`, or a `seed=` for it.
+        """
+        noise, scale = self.solver.noise, positive_number(scale, "scale")
+        if not MIN_SCALE <= scale <= 1 / MIN_SCALE:
+            raise LimitError(f"scale must lie between {MIN_SCALE:g} and {1 / MIN_SCALE:g}")
+        if noise is not None and (noise.is_unknown or noise.df):
+            raise InputError("randomised selection needs a known sigma, since ω is drawn with it")
+        solver = Randomised(self.solver, scale)
+        return ReadyMade(solver, self.name, {**self.settings, "scale": scale}, self.note)
 
     def oracle(self, phi: ArrayLike) -> Problem:
         """The true candidate, fixed: MSL is then the oracle ML (27), and `bound` the oracle CRB."""
@@ -262,17 +295,43 @@ class Problem(HoldsFunctions):
         if depends and self.solver.noise is not None:
             self.solver.noise.require(what)
 
-    def _data(self, x: ArrayLike, dps: int | None = None) -> tuple[Array, bool]:
+    def _data(self, x: ArrayLike, dps: int | None = None, name: str = "x") -> tuple[Array, bool]:
         """x as a batch, and whether it was one vector."""
         size, allow_complex = self.solver.size, self.solver.complex_data
         x = self.solver.flat_data(x)
-        data = as_array(x, "x", exact=dps is not None, allow_complex=allow_complex)
+        data = as_array(x, name, exact=dps is not None, allow_complex=allow_complex)
         if data.shape == (size, 1) and size > 1 or data.ndim == 0:
             data = data.ravel()
         if data.ndim > 2 or data.shape[-1] != size:
-            raise InputError(f"x must have shape ({size},) or (batch, {size}), not {data.shape}")
+            raise InputError(
+                f"{name} must have shape ({size},) or (batch, {size}), not {data.shape}"
+            )
         check_rows(x, self.solver.row_labels)
         return np.atleast_2d(data), data.ndim == 1
+
+    def _with_noise(
+        self, batch: Array, noise: ArrayLike | None, seed: int | None, dps: int | None = None
+    ) -> tuple[Array, Array | None]:
+        """For a randomised rule, the data with ω beside them, and ω."""
+        solver = self.solver
+        if not isinstance(solver, Randomised):
+            if noise is not None:
+                raise InputError("noise= is for a randomised rule; see problem.randomized(scale)")
+            return batch, None
+        if noise is not None:
+            omega = self._data(noise, dps, "noise")[0].copy()
+        elif seed is not None:
+            # The second word keeps ω apart from data that the user drew with the same seed.
+            rng = np.random.default_rng([whole_number(seed, "seed", least=0), 2**31])
+            omega = solver.perturbation(len(batch), rng)
+        else:
+            raise InputError(
+                "a randomised rule needs its noise: give seed=, the same in every call on these "
+                "data, or noise=, such as an earlier result's .noise"
+            )
+        if omega.shape != batch.shape:
+            raise InputError(f"noise must have the shape of x, {batch.shape}, not {omega.shape}")
+        return np.hstack([batch, omega if dps is None else to_mpmath(omega)]), omega
 
     def _contrasts(self, contrasts: ArrayLike) -> Array:
         size = self.solver.size

@@ -1,6 +1,7 @@
 """Checks on a user's statement of a problem, where a slip would give wrong numbers silently."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -8,6 +9,9 @@ from numpy.typing import ArrayLike
 from postselect.numeric.arrays import Array
 from postselect.numeric.candidates.stated import Stated, Values
 from postselect.numeric.events.rules import Fixed, RuleSelector
+from postselect.numeric.inference import ancillary
+from postselect.numeric.inference.pieces import Lines, Pieces, Region
+from postselect.numeric.inference.targets import Targets
 from postselect.numeric.selection.engine import Engine
 from postselect.symbolic.errors import InputError
 from postselect.symbolic.models.model import Model
@@ -46,8 +50,53 @@ def checked_engine(
                 f"but truth has {stated.dimension} real parameters; a complex one counts as two"
             )
     if rule is None or len(candidates) == 1:
-        return Engine(Fixed(stated, np.array(0)))
-    return Engine(CheckedRule(stated, rule if isinstance(rule, Rule) else Rule(rule)))
+        return StatedEngine(Fixed(stated, np.array(0)))
+    return StatedEngine(CheckedRule(stated, rule if isinstance(rule, Rule) else Rule(rule)))
+
+
+class StatedEngine(Engine):
+    candidates: Stated
+
+    def draw_noise(self, count: int, rng: np.random.Generator) -> Array:
+        return self.candidates.draw_noise(count, rng)
+
+    def lines(
+        self, x: Array, keys: Array, contrasts: Array | None
+    ) -> Iterator[tuple[Targets, Region]]:
+        return super().targets(x, keys, contrasts)
+
+    def targets(
+        self, x: Array, keys: Array, contrasts: Array | None
+    ) -> Iterator[tuple[Targets, Region]]:
+        """Where the rule reads a residual whose law the truth gives, that is not held fixed."""
+        for targets, lines in self.candidates.targets(x, keys, contrasts):
+            own = Pieces.joined([self.selector.along(keys[targets.rows], lines)])
+            parts, route = [], self.selector.line_route.plus(targets.route.error)
+            for n, (i, j) in enumerate(np.ndindex(lines.shape)):
+                ends = np.array([own.lower[n], own.upper[n]]).T
+                others = self._other_residuals(keys[targets.rows[i]], lines, i, j, ends)
+                route = route if others is None else ancillary.ROUTE
+                parts.append(Pieces(*(ends if others is None else np.r_[ends, others]).T))
+            yield replace(targets, route=route), Pieces.joined(parts) if parts else own
+
+    def _other_residuals(
+        self, key: Array, lines: Lines, i: int, j: int, ends: Array
+    ) -> Array | None:
+        x, step = lines.origin[i], lines.steps[0, j]
+        free, residual = self.candidates.residual(x, step)
+        # A search as coarse as that of the other lines would miss pieces like a thin one.
+        is_thin = np.any((ends[:, 0] <= 0) & (ends[:, 1] >= 0) & (ends[:, 1] < ends[:, 0] + 0.1))
+        if self.is_fixed or is_thin or not len(residual):
+            return None
+        return ancillary.pieces(
+            lambda y: self.selector.select(y) == key,
+            x,
+            step,
+            free,
+            residual,
+            lines.null[i, j],
+            ends,
+        )
 
 
 class CheckedStated(Stated):

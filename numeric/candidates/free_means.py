@@ -49,6 +49,7 @@ class FreeMeans(Candidates):
     """The default targets are the means of the entries that a key chooses, named by `labels`."""
 
     noise: Noise
+    has_unit_noise = False
 
     def __init__(self, noise: Noise, keys: Keys, labels: Sequence[str] | None = None) -> None:
         self.noise, self.keys, self.labels = noise, keys, labels

@@ -6,6 +6,7 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 import sympy as sp
+from scipy.linalg import null_space
 
 from postselect.numeric.arrays import Array, is_exact, join_parts, stack_parts
 from postselect.numeric.candidates.frames import Frame
@@ -97,7 +98,7 @@ class StatedModel(Assumed):
 
 
 class Stated(Candidates):
-    is_stated = True
+    is_stated, has_unit_noise = True, False
 
     def __init__(self, candidates: Sequence[Candidate], truth: Model, values: Values) -> None:
         self.values, self._truth = values, NumericModel(truth, values)
@@ -146,6 +147,46 @@ class Stated(Candidates):
             "ps.crb(truth) gives the true family's own bound"
         )
 
+    def widened(self, factor: float) -> "Stated":
+        truth = self.truth.model
+        for model in (truth, *(each.candidate.model for each in self.each)):
+            if model.cov is None or model.cov.has(*model.blocks):
+                raise InputError(
+                    "randomised selection needs a truth and candidates made by Model.gaussian, "
+                    "with a covariance free of the parameters"
+                )
+        cov = real_covariance(self.truth)
+        if not all(_same(real_covariance(each.model), cov) for each in self.each):
+            raise InputError("randomised selection needs candidates with the truth's covariance")
+        wide = [
+            Candidate(_wide(each.candidate.model), each.candidate.phi, each.model.values)
+            for each in self.each
+        ]
+        return Stated(wide, _wide(truth), {**self.truth.values, _FACTOR: factor})
+
+    def draw_noise(self, count: int, rng: np.random.Generator) -> Array:
+        """For a Gaussian truth with a known covariance."""
+        cov = real_covariance(self.truth)
+        white = rng.standard_normal((count, self.truth.uniforms or 0))
+        noise = white @ np.linalg.cholesky(cov).T if cov.ndim else white * np.sqrt(cov)
+        return join_parts(noise) if self.complex_data else noise
+
+    def residual(self, x: Array, step: Array) -> tuple[Array, Array]:
+        """The part of x whose law is known, and that is independent of a target with this step.
+
+        It is given as directions in the data, and their standard normal coefficients.
+        """
+        model, cov = self.truth.model, real_covariance(self.truth)
+        if not model.is_linear_gaussian or self.dimension >= len(x) * (1 + model.complex):
+            return np.empty((0, len(x))), np.empty(0)
+        design, origin = _affine_mean(self.truth)
+        x, step = (stack_parts(part) if model.complex else part for part in (x, step))
+        root = np.linalg.cholesky(cov) if cov.ndim else np.sqrt(cov) * np.eye(len(x))
+        white = np.linalg.solve(root, np.c_[design, step, x - origin])
+        known = null_space((white[:, :-1] / np.linalg.norm(white[:, :-1], axis=0)).T, 1e-10)
+        free = (root @ known).T
+        return join_parts(free) if model.complex else free, white[:, -1] @ known
+
     def statement(self, label: Label) -> Statement:
         return Statement(self.each[label].candidate, self.truth.model, self.values)
 
@@ -181,6 +222,35 @@ class Stated(Candidates):
                 yield Targets(rows, estimate, sd).along(x[rows], steps[None], size / sd)
 
 
+_FACTOR = sp.Symbol("tau ", positive=True)
+
+
+@lru_cache(maxsize=256)
+def _wide(model: Model) -> Model:
+    cov = _FACTOR**2 * (model.cov if model.variance is None else model.variance)
+    copies = {"snapshots": model.data.cols} if model.data.cols != model.mean.cols else {}
+    guides = {"start": dict(model.start), "bounds": dict(model.bounds)}
+    return Model.gaussian(
+        model.mean, cov, list(model.blocks), complex=model.complex, **copies, **guides
+    )
+
+
+def _same(first: Array, second: Array) -> bool:
+    if first.ndim != second.ndim:
+        first, second = (c if c.ndim else c * np.eye(len(first + second)) for c in (first, second))
+    return np.allclose(first, second, rtol=0, atol=1e-12 * np.abs(second).max())
+
+
+def _affine_mean(model: NumericModel) -> tuple[Array, Array]:
+    """The design and the constant term of a linear model, in real coordinates."""
+    # A long step keeps a large constant term from taking digits.
+    means = model.mean(2.0**40 * np.eye(model.dimension + 1, model.dimension, -1))
+    count, rows = model.dimension + 1, means.shape[-2]
+    means = np.broadcast_to(means, (count, rows, model.size // rows)).reshape(count, -1)
+    means = stack_parts(means) if model.model.complex else means
+    return (means[1:] - means[0]).T / 2.0**40, means[0]
+
+
 def real_covariance(model: NumericModel) -> Array:
     """The one variance, or else the covariance, of the data laid out as one real vector."""
     cov = np.asarray(model.covariance(np.ones(model.dimension))) / (1 + model.model.complex)
@@ -192,18 +262,12 @@ def real_covariance(model: NumericModel) -> Array:
 
 def _coefficients(candidate: NumericModel, k: int) -> tuple[Array, Array]:
     """Rows and a shift, such that candidate k's least-squares estimate is rows @ x − shift."""
-    model, d = candidate.model, candidate.dimension
-    if not model.is_linear_gaussian:
+    if not candidate.model.is_linear_gaussian:
         raise InputError(
             f"candidate {k} is not a linear Gaussian model, so its coefficients are not linear in "
             "E[x]; give contrasts= to say what the targets are"
         )
-    # The mean is affine, and a long step keeps a large constant term from taking digits.
-    means = candidate.mean(2.0**40 * np.eye(d + 1, d, -1))
-    rows = means.shape[-2]
-    means = np.broadcast_to(means, (d + 1, rows, candidate.size // rows)).reshape(d + 1, -1)
-    means = stack_parts(means) if model.complex else means
-    design, cov = (means[1:] - means[0]).T / 2.0**40, real_covariance(candidate)
+    (design, origin), cov = _affine_mean(candidate), real_covariance(candidate)
     frame = Frame(design, 1.0, cov if cov.ndim else None, False)
     weights = frame.inverse_R @ frame.dual.T
-    return weights, weights @ means[0]
+    return weights, weights @ origin

@@ -6,20 +6,21 @@ at y, and each other entry's gap to it. Their moments follow without cancellatio
 """
 
 from collections.abc import Iterator
+from copy import copy
 
 import numpy as np
 from scipy.special import log_ndtr
 
 from postselect.numeric.arrays import Array
 from postselect.numeric.candidates.free_means import FreeMeans
-from postselect.numeric.events.natural import Confined, Natural
+from postselect.numeric.events.natural import Confined, Natural, StatisticLaw
 from postselect.numeric.events.rules import Sampling
 from postselect.numeric.inference.targets import blocks
 from postselect.numeric.newton import Jet, Objective, maximise
 from postselect.numeric.quantities import Quantity, Replicated
 from postselect.numeric.routes import SAMPLING, Effort, Route
 from postselect.numeric.selection.fits import climb, difference
-from postselect.numeric.selection.selector import Assumed, Event, Fit, Law
+from postselect.numeric.selection.selector import Assumed, Candidates, Event, Fit, Law, Selector
 from postselect.numeric.selection.truth import Truth
 from postselect.numeric.tails import normal
 from postselect.numeric.tails.cut_normal import LOG_ROOT, half_line
@@ -80,12 +81,13 @@ class Ranking(Confined):
         return Replicated(self._partition)
 
     def maximise(self, law: Law, interpretation: str, floor: Quantity, effort: Effort) -> Fit:
-        """In a narrow win the rival's η is about −1/gap, which would take Newton many steps."""
         gaps, start = self.assumed.t[:, self.k :], law.start()
-        scaled = gaps / np.sqrt((1 + self.sd[:, self.k :] ** 2) / 2)
-        with np.errstate(divide="ignore", over="ignore"):
-            start[:, self.k :] -= np.exp(-scaled - scaled**2 / 8) / gaps
-        start[np.isinf(start)] = np.nan  # A tie has no maximum.
+        if isinstance(law, StatisticLaw):
+            # In a narrow win the rival's η is about −1/gap, which would take Newton many steps.
+            scaled = gaps / np.sqrt((1 + self.sd[:, self.k :] ** 2) / 2)
+            with np.errstate(divide="ignore", over="ignore"):
+                start[:, self.k :] -= np.exp(-scaled - scaled**2 / 8) / gaps
+            start[np.isinf(start)] = np.nan  # A tie has no maximum.
         log_z = self.normalised(Replicated(self._partition), interpretation, floor)
         eta, converged = climb(difference(law.likelihood, log_z.value), start, effort, False)
         route = Route("Newton's method from MSL, with π_k by quadrature", ROUTE.error)
@@ -216,6 +218,12 @@ class Ranked(Sampling):
         self.is_integrable = candidates.noise.is_independent and sd.max() <= MAX_RATIO * sd.min()
         self.route = ROUTE if self.is_integrable else SAMPLING
         self.is_slow = candidates.size > QUICK_SIZE or not self.is_integrable
+
+    def widened(self, candidates: Candidates, factor: float) -> Selector:
+        wide = copy(self)
+        assert isinstance(candidates, FreeMeans)
+        wide.candidates = candidates
+        return wide
 
     def select_exactly(self, x: Array) -> Array:
         return self.select(x)

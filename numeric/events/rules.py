@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
@@ -11,6 +11,7 @@ import numpy as np
 from postselect.numeric.arrays import Array, exp, is_exact, log, to_mpmath
 from postselect.numeric.events import minima
 from postselect.numeric.events.sampled import Sampled
+from postselect.numeric.events.softened import Softened
 from postselect.numeric.inference import line_search
 from postselect.numeric.inference.pieces import Lines, Pieces, rounded, union
 from postselect.numeric.inference.targets import EXACT_REGION, blocks
@@ -60,6 +61,14 @@ class Sampling(Selector):
 
     def fixed(self, label: Label) -> Selector:
         return Fixed(self.candidates, np.asarray(label))
+
+    def softened(self, scale: float) -> Selector:
+        factor = float(np.hypot(1, scale))
+        return Softened(self, self.widened(self.candidates.widened(factor), factor), scale)
+
+    def widened(self, candidates: Candidates, factor: float) -> Selector:
+        """The same rule on the user's data, whose noise these candidates make `factor` larger."""
+        return Widened(candidates, self, factor if candidates.has_unit_noise else 1.0)
 
     @property
     def line_route(self) -> Route:  # type: ignore[override]
@@ -177,6 +186,24 @@ class Sampling(Selector):
 
 def _log_sum(*logs: Array) -> Array:
     return log(exp(np.array(logs)).sum()) if is_exact(*logs) else np.logaddexp.reduce(logs)
+
+
+class Widened(Sampling):
+    """Knows of the rule only its `select`, which takes data in a `unit` times smaller."""
+
+    def __init__(self, candidates: Candidates, rule: Sampling, unit: float) -> None:
+        super().__init__(candidates)
+        self.rule, self.unit, self.limits, self.vanishes = rule, unit, rule.limits, rule.vanishes
+        self.risk_samples = rule.risk_samples
+
+    def select(self, y: Array) -> Array:
+        return self.rule.select(self.unit * y)
+
+    def is_possible(self, label: Label) -> bool:
+        return self.rule.is_possible(label)
+
+    def samples(self) -> Sequence[int]:
+        return self.rule.samples()
 
 
 class RuleSelector(Sampling):
@@ -300,6 +327,9 @@ class Fixed(Sampling):
 
     def is_possible(self, label: Label) -> bool:
         return np.array_equal(label, self.key)
+
+    def widened(self, candidates: Candidates, factor: float) -> Selector:
+        return Fixed(candidates, self.key)
 
     def listed(self, point: Array) -> Array:
         return self.key[None] if (keys := super().listed(point)) is None else keys

@@ -54,11 +54,13 @@ class Inference(Report):
     remark: str
     theta_interval: Array | None = None
     df: float | None = None
+    noise: Array | None = None
+    """The ω that a randomised rule added to the data."""
 
     shown = (
         *("selected", "targets", "level", "estimate", "sd", "median", "interval", "p_value"),
         *("log_p_value", "naive_interval", "naive_p_value", "theta_interval"),
-        *("sigma", "df", "note", "method", "accuracy"),
+        *("sigma", "df", "noise", "note", "method", "accuracy"),
     )
 
     @property

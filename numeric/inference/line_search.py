@@ -34,10 +34,11 @@ def search(keeps: Callable[[Array], Array], null: float) -> Array:
     """
     step, reach = STEP, 100 + 2 * abs(null)
     close = np.geomspace(1e-15, STEP, 64)
+    if not keeps(np.zeros(1))[0]:
+        raise InputError("rule selects differently for the same data; it must not be random")
     while True:
-        even = step * np.arange(-round(NEAR / step), round(NEAR / step) + 1)
-        grid = np.concatenate([even, null + even, close, -close, _outward(NEAR, reach)])
-        intervals = _intervals(keeps, np.unique(grid))
+        points = np.unique(np.concatenate([grid(step, null, reach), close, -close]))
+        intervals = crossings(lambda lines, offsets: keeps(offsets), points, 1)
         margin = np.abs(intervals).min(initial=np.inf)
         farther = min(200 / max(margin, 1 / FARTHEST), FARTHEST)
         widths = np.diff(intervals.ravel())
@@ -54,28 +55,37 @@ def search(keeps: Callable[[Array], Array], null: float) -> Array:
         step, reach = min(step, max(finer, FINEST)), max(reach, farther)
 
 
-def _outward(start: float, end: float) -> Array:
-    points = np.geomspace(start, end, 2 + int(math.log(end / start) / math.log1p(STEP)))
-    return np.concatenate([points, -points])
+def grid(step: float, null: float, reach: float) -> Array:
+    even, ratio = step * np.arange(-round(NEAR / step), round(NEAR / step) + 1), max(step, STEP)
+    outward = np.geomspace(NEAR, reach, 2 + int(math.log(reach / NEAR) / math.log1p(ratio)))
+    return np.unique(
+        np.concatenate([even, (null + even)[abs(null + even) > NEAR], outward, -outward])
+    )
 
 
-def _intervals(keeps: Callable[[Array], Array], grid: Array) -> Array:
-    inside = keeps(grid)
-    if not inside[np.searchsorted(grid, 0)]:
-        raise InputError("rule selects differently for the same data; it must not be random")
-    changes = np.flatnonzero(inside[1:] != inside[:-1])
-    if len(changes) > MAX_EDGES:
+def crossings(keeps: Callable[[Array, Array], Array], grid: Array, count: int) -> Array:
+    """The (m, 2) intervals of `count` lines, line after line. `keeps` takes lines and offsets."""
+    inside = keeps(np.arange(count).repeat(len(grid)), np.tile(grid, count)).reshape(count, -1)
+    lines, changes = np.nonzero(np.diff(inside, axis=1, prepend=False, append=False))
+    if len(changes) > MAX_EDGES * count:
         raise ConvergenceError(
             f"the selection changes over {MAX_EDGES} times along one line, which is too fine for "
             "the search, or x lies on an edge that runs along the line; give the rule a `line`"
         )
-    rising = inside[changes + 1]
+    edges = np.where(changes, np.inf, -np.inf)
+    is_finite = (changes > 0) & (changes < len(grid))
+    lines, changes = lines[is_finite], changes[is_finite]
     # Each edge lies between a point that keeps the selection and one that loses it.
-    kept, lost = grid[changes + rising], grid[changes + ~rising]
-    rows = np.arange(len(changes))
+    rising, rows, split = (
+        inside[lines, changes],
+        np.arange(len(changes)),
+        SPLIT if count < 16 else 2,
+    )
+    kept, lost = grid[changes - ~rising], grid[changes - rising]
     while (np.abs(lost - kept) > 4e-16 * np.maximum(np.abs(kept), 1e-3)).any():
-        points = np.linspace(kept, lost, SPLIT + 1, axis=1)
-        stays = keeps(points[:, 1:-1].ravel()).reshape(len(rows), -1)
+        points = np.linspace(kept, lost, split + 1, axis=1)
+        stays = keeps(lines.repeat(split - 1), points[:, 1:-1].ravel()).reshape(len(rows), -1)
         last = np.logical_and.accumulate(stays, axis=1).sum(axis=1)
         kept, lost = points[rows, last], points[rows, last + 1]
-    return np.r_[[-np.inf] * int(inside[0]), kept, [np.inf] * int(inside[-1])].reshape(-1, 2)
+    edges[is_finite] = kept
+    return edges.reshape(-1, 2)

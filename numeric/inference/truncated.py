@@ -52,6 +52,13 @@ def limits_and_p_value(region: Pieces, null: Array, level: float) -> tuple[Array
     return limits, log_p
 
 
+def log_odds(region: Pieces, m: Array) -> Array:
+    """log P(S > 0) − log P(S < 0) within each row's region."""
+    below, above = _side(-region.upper[:, ::-1], -region.lower[:, ::-1]), _side(*region)
+    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+        return _LogOdds(np.concatenate([below, above], 1), len(below[0]))(m, slice(None))
+
+
 def _side(lower: Array, upper: Array) -> Array:
     """The parts at positive offsets, as (2, pieces, rows): the nearest first, then empty ones."""
     ends = np.stack([lower.T, upper.T]).clip(0, FARTHEST)

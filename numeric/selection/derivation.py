@@ -147,7 +147,7 @@ class _AsStated:
 
     def __init__(self, selector: Selector, label: Label, x: Array | None, effort: Effort) -> None:
         self.selector, self.label, self.x, self.effort = selector, np.asarray(label), x, effort
-        candidate, _, values = selector.candidates.statement(label)
+        candidate, _, values = selector.statement(label)
         self.model = NumericModel(candidate.model, {**values, **candidate.values})
 
     def _event(self, y: Array) -> Any:

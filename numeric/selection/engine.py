@@ -63,9 +63,15 @@ class Engine(Solver):
         return self.candidates.place(phi)
 
     def estimate(self, x: Array, interpretation: str, effort: Effort) -> Estimate:
+        return self.estimate_given(x, None, interpretation, effort)
+
+    def estimate_given(
+        self, x: Array, keys: Array | None, interpretation: str, effort: Effort
+    ) -> Estimate:
         selector, candidates = self.selector, self.candidates
         y = x if is_exact(x) else candidates.reduce(x)
-        keys = selector.select_exactly(x) if is_exact(x) else selector.select(y)
+        if keys is None:
+            keys = selector.select_exactly(x) if is_exact(x) else selector.select(y)
         groups = list(estimates(selector, y, keys, interpretation, effort))
         width = max((assumed.dimension for _, assumed, _ in groups), default=0)
         kind = object if is_exact(x) else float
@@ -146,7 +152,7 @@ class Engine(Solver):
         return refined(run, selector, placement, effort, samples)
 
     def _unselected(self) -> Total | None:
-        if (found := self.candidates.unselected()) is None:
+        if (found := self.selector.unselected()) is None:
             return None
         return Total(parts=found[0], lift=found[1], route=CLOSED_FORM)
 
@@ -196,6 +202,14 @@ class Engine(Solver):
         from postselect.numeric.selection.derivation import derivations
 
         return derivations(self.selector, interpretation, self.noise)
+
+    def softened(self, scale: float) -> Engine:
+        soft = Engine(self.selector.softened(scale))
+        soft.noise = self.noise
+        return soft
+
+    def target_values(self, x: Array, keys: Array, contrasts: Array | None) -> Iterator[Targets]:
+        return (targets for targets, _ in self.candidates.targets(x, keys, contrasts))
 
     def fixed(self, label: Label) -> Engine:
         return Engine(self.selector.fixed(label))

@@ -2,17 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
 from postselect.numeric.arrays import Array
-from postselect.numeric.inference.intervals import SIDES, Groups, Inference, solved
+from postselect.numeric.inference import hybrid
+from postselect.numeric.inference.intervals import SIDES, Groups, Inference, Pivot, solved
 from postselect.numeric.inference.pieces import Pieces, Region
 from postselect.numeric.inference.targets import Chosen, Targets, named, part_names
 from postselect.numeric.noise import Level, Noise
 from postselect.numeric.selection.keys import distinct
 from postselect.numeric.selection.solver import Solver
 from postselect.symbolic.errors import InputError
+
+HYBRID = "hybrid: truncated normal, within a simultaneous interval of level 1 − α/10"
 
 
 def infer(
@@ -22,6 +26,7 @@ def infer(
     contrasts: Array | None,
     bias_bounds: Array | None,
     labels: Sequence[str] | None,
+    is_hybrid: bool = False,
 ) -> list[Inference]:
     """`labels` name the entries of x."""
     keys = solver.select(x)
@@ -35,7 +40,12 @@ def infer(
         targets = [part_names(each) for each in targets]
     selected = solver.keys.selected(keys)
     groups = [_studentised(solver, *group) for group in solver.targets(x, keys, contrasts)]
-    df = groups[0][0].df if groups else None
+    df, pivot = groups[0][0].df if groups else None, solver.pivot
+    if is_hybrid:
+        pivot = _hybrid(solver, x, chosen, contrasts)
+        groups = [
+            (replace(t, route=replace(t.route, method=HYBRID)), region) for t, region in groups
+        ]
     results = [
         Inference(
             *numbers,
@@ -49,7 +59,7 @@ def infer(
             remark=chosen[k].note if contrasts is None else "",
         )
         for numbers, label, k, sigma in zip(
-            solved(groups, len(x), level),
+            solved(groups, len(x), level, pivot),
             selected if selected.ndim > 1 else selected.tolist(),
             which.tolist(),
             _sigmas(solver.noise, groups, len(x)),
@@ -60,6 +70,22 @@ def infer(
         return results
     own = [chosen[k] if contrasts is None else None for k in which]
     return [_widened(*pair, bias_bounds, solver.size) for pair in zip(results, own, strict=True)]
+
+
+def _hybrid(solver: Solver, x: Array, chosen: list[Chosen], contrasts: Array | None) -> Pivot:
+    noise, is_plain = solver.noise, x.shape[1] == solver.size and contrasts is None
+    if noise is None or noise.df or not is_plain or any(c.parameters is None for c in chosen):
+        raise InputError(
+            'method="hybrid" is for the default targets of winner and top_k, with sigma known and '
+            "no randomisation"
+        )
+
+    def pivot(groups: Groups, level: float) -> tuple[Array, Array]:
+        null = np.concatenate([(-t.estimate / t.error).ravel() for t, _ in groups])
+        pieces = Pieces.joined([cast(Pieces, region) for _, region in groups])
+        return hybrid.limits_and_p_value(pieces, null, level, noise)
+
+    return pivot
 
 
 def _studentised(solver: Solver, targets: Targets, region: Region) -> tuple[Targets, Region]:

@@ -50,12 +50,14 @@ class Estimate(Result):
     phi_se: Array | None = None
     theta_se: Any = None
     sigma: Level = None
+    noise: Array | None = None
+    """The ω that a randomised rule added to the data."""
     details: Mapping[str, Array] = field(default_factory=dict)
 
     @property
     def shown(self) -> tuple[str, ...]:  # type: ignore[override]
         phi = () if self.details else ("phi", "phi_se")
-        last = "failed", "sigma", "method", "accuracy"
+        last = "failed", "sigma", "noise", "method", "accuracy"
         return "selected", *phi, "theta", "theta_se", *self.details, *last
 
     def __getattr__(self, name: str) -> Array:
@@ -79,6 +81,7 @@ class Estimate(Result):
             converged=bool(np.all(self.converged)),
             phi_se=None if self.phi_se is None else self.phi_se[0],
             theta_se=None if self.theta_se is None else self.theta_se.at(selected)[0],
+            noise=None if self.noise is None else self.noise[0],
             details={name: values[0] for name, values in self.details.items()},
         )
 

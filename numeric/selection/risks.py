@@ -69,7 +69,8 @@ def _strata(
     """Which keys some points stand for; their share of the MSE; the points; and each one's key."""
     every = np.arange(len(weights.keys))
     if weights.keys.ndim > 1:  # Supports are too many to sample one by one.
-        yield every, 1.0, *truth.plain
+        cloud, keys = truth.plain
+        yield every, 1.0, selector.data_behind(cloud, truth, slice(None)), keys
         return
     shares = np.exp(weights.log_p.value)
     if msl is not None and msl.shares is not None:

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
@@ -25,6 +26,7 @@ from postselect.numeric.routes import SAMPLING, Effort, Limits, Route
 from postselect.numeric.sampling.clouds import Cloud, default_samples
 from postselect.numeric.selection.keys import Keys, Label
 from postselect.numeric.selection.truth import Truth
+from postselect.symbolic.errors import InputError
 
 if TYPE_CHECKING:
     from sympy import Basic
@@ -191,6 +193,8 @@ class Candidates(ABC):
     """The index of a design that came as a table."""
     is_stated = False
     """Whether the engine works on the models as they were stated, and so to any digits."""
+    has_unit_noise = True
+    """Whether the engine's data are in units of σ."""
     is_linear = True
     """Whether every candidate is."""
     has_affine_maps = True
@@ -259,6 +263,15 @@ class Candidates(ABC):
         """The relative error that the candidates' conditioning leaves in fits to any x given."""
         return 0.0
 
+    def widened(self, factor: float) -> Candidates:
+        """The same, under noise this many times as large."""
+        if self.noise is None or self.is_stated:
+            raise InputError("randomised selection needs Gaussian data with a known covariance")
+        wide = copy(self)
+        vars(wide).pop("truth", None)
+        wide.noise = self.noise.widened(factor)
+        return wide
+
     def unselected(self) -> tuple[Parts, Lift] | None:
         """MSL's risk, if it is the same whatever is selected."""
         return None
@@ -320,6 +333,20 @@ class Selector(ABC):
 
     @abstractmethod
     def fixed(self, label: Label) -> Selector: ...
+
+    def softened(self, scale: float) -> Selector:
+        """The same rule on x + ω, where Cov ω = scale²·Cov x."""
+        raise InputError("this problem's selection cannot be randomised again")
+
+    def data_behind(self, cloud: Cloud, truth: Truth, rows: Array | slice | None) -> Cloud:
+        """The data, where the rule saw these points. They are `rows` of the plain draws, if any."""
+        return cloud
+
+    def statement(self, label: Label) -> Statement:
+        return self.candidates.statement(label)
+
+    def unselected(self) -> tuple[Parts, Lift] | None:
+        return self.candidates.unselected()
 
     def select_exactly(self, x: Array) -> Array:
         """From the user's data in mpmath numbers."""

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from postselect.numeric.arrays import Array
+from postselect.numeric.inference.intervals import Groups, truncated
 from postselect.numeric.inference.pieces import Region
 from postselect.numeric.inference.targets import Chosen, Targets
 from postselect.numeric.noise import Noise
@@ -104,6 +105,37 @@ class Solver(ABC):
                 "or give the known σ there"
             )
         return self
+
+    def pivot(self, groups: Groups, level: float) -> tuple[Array, Array]:
+        return truncated(groups, level)
+
+    # What `Randomised` asks of the problem that it wraps.
+
+    def softened(self, scale: float) -> Solver:
+        """Has the results about φ, and `estimate_given`, where the rule sees x + ω."""
+        raise InputError(
+            "randomised selection needs Gaussian data with a known covariance, and a rule that is "
+            "not randomised already"
+        )
+
+    def estimate_given(
+        self, x: Array, keys: Array | None, interpretation: str, effort: Effort
+    ) -> Estimate:
+        """Under these keys; with None, under those that x selects."""
+        raise NotImplementedError
+
+    def draw_noise(self, count: int, rng: np.random.Generator) -> Array:
+        return self.draw(np.zeros(self.dimension), count, rng)
+
+    def lines(
+        self, x: Array, keys: Array, contrasts: Array | None
+    ) -> Iterator[tuple[Targets, Region]]:
+        """`targets`, with all of x fixed that is independent of each."""
+        return self.targets(x, keys, contrasts)
+
+    def target_values(self, x: Array, keys: Array, contrasts: Array | None) -> Iterator[Targets]:
+        """The same without their regions, in which x need not lie."""
+        return (targets for targets, _ in self.lines(x, keys, contrasts))
 
     def flat_data(self, x: ArrayLike) -> ArrayLike:
         """The user's data as a vector or a batch of them, where they come in another form."""

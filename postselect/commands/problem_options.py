@@ -85,6 +85,8 @@ class Recipe:
                 raise InputError(f"{self.name} needs {flag(key)}")
             if option.kind.name in ("PER_ENTRY", "COVARIANCE") and np.ndim(value):
                 value = value[(slice(size),) * np.ndim(value)]
+            if option.kind.name == "MATRIX" and value is not None:
+                value = value[:size]
             arguments |= {} if value is None else {key: value}
         return self.function(**arguments)
 
@@ -138,9 +140,18 @@ def _value(key: str, kind: Kind, text: str | bool, sources: Sources, size: int) 
                 f"{flag(key)} has shape {cov.shape}, but there are {size} observations"
             )
         return cov
+    if kind.name == "MATRIX":
+        import pandas as pd
+
+        columns, names = sources.table(text).matrix()
+        if size and len(columns) != size:
+            raise InputError(
+                f"{flag(key)} has {len(columns)} rows, but there are {size} observations"
+            )
+        return pd.DataFrame(columns, columns=names)
     with suppress(ValueError):
         return (int if kind.name == "WHOLE" else float)(text)
-    if kind.name == "NUMBER_OR_WORD":
+    if kind.name == "NUMBER_OR_WORD" or (key, text.lower()) == ("sigma", "unknown"):
         return text
     if kind.name not in ("PER_ENTRY", "LIST"):
         raise InputError(
