@@ -15,7 +15,8 @@ from postselect.numeric import formulas
 from postselect.numeric.arrays import Array, exp, is_exact, to_mpmath
 from postselect.numeric.events import moduli
 from postselect.numeric.events.known import FORMULA
-from postselect.numeric.events.rules import RuleSelector
+from postselect.numeric.events.quadric import reduced
+from postselect.numeric.events.shrinkage import Cut
 from postselect.numeric.newton import Jet, maximise, polish
 from postselect.numeric.quantities import SCRAMBLINGS, Lift, Quantity
 from postselect.numeric.routes import Effort, Route
@@ -27,7 +28,6 @@ from postselect.numeric.selection.totals import refine, sum_63
 from postselect.numeric.tails import special
 from postselect.numeric.tails.cut_normal import draw_outside
 from postselect.symbolic.errors import ConvergenceError, LimitError
-from postselect.symbolic.selection import subspace
 
 MAX_LISTED = 14
 MAX_LISTED_WITH_DIGITS = 8
@@ -81,11 +81,9 @@ def _direction(slope: Array, packed: Array) -> tuple[Array, Array, Array]:
 
 
 class Coupled:
-    """`line` is the selector for one of the `size` coordinates."""
-
-    def __init__(self, line: RuleSelector, size: int, parts: int) -> None:
-        self.line, self.event, self.size = line, line.known[1], size
-        self.is_complex = parts > 1
+    def __init__(self, cut: Cut, size: int, parts: int) -> None:
+        self.cut, self.line = cut, reduced(1, parts, cut)
+        self.event, self.size, self.is_complex = self.line.known[1], size, parts > 1
 
     def _at_zero(self, exact: bool) -> list[Array]:
         zero = to_mpmath([[0]]) if exact else np.zeros((1, 1))
@@ -215,17 +213,26 @@ class Coupled:
 
     def _draws(self, kept: Array, delta: Array, points: Array, rng: np.random.Generator) -> Array:
         """(2, any): the kept coordinates, given that they are kept, from two sets of normals."""
-        cut, columns = float(self.event.truth.values[subspace.gamma]) ** 0.5, kept.nonzero()[1]
-        means, normals = delta[columns], points.swapaxes(0, 1)[:, kept]
-        if not self.is_complex:
-            return np.array(
-                [means + draw_outside(-cut - means, cut - means, z)[0] for z in normals]
+        spread, true = self.cut.spread, delta[kept.nonzero()[1]]
+        cut, means, normals = (
+            self.cut.radius / spread,
+            true / spread,
+            points.swapaxes(0, 1)[:, kept],
+        )
+        if self.is_complex:
+            seen = np.empty(normals.shape, dtype=complex)
+            for mean in np.unique(means):
+                own = means == mean
+                seen[:, own] = moduli.draw_beyond(cut, mean, ndtr(normals[:, own]), rng)
+        else:
+            seen = means + np.array(
+                [draw_outside(-cut - means, cut - means, z)[0] for z in normals]
             )
-        x = np.empty(normals.shape, dtype=complex)
-        for mean in np.unique(means):
-            own = means == mean
-            x[:, own] = moduli.draw_beyond(cut, mean, ndtr(normals[:, own]), rng)
-        return x
+        if not self.cut.scale:
+            return seen
+        # Those were x + ω, in units of their own deviation.
+        noise = rng.standard_normal((*seen.shape, 1 + self.is_complex)).view(seen.dtype)[..., 0]
+        return true + (seen - means + self.cut.scale * noise) / spread
 
     def _of_risk(
         self, goal: Goal, kept: Array, weights: Array, delta: Array, moments: Array, draws: Array

@@ -48,7 +48,7 @@ from postselect.numeric.selection.results import (
 )
 from postselect.numeric.selection.solver import Solver
 from postselect.symbolic.errors import DerivationError, LimitError
-from postselect.symbolic.selection import subspace, thresholding
+from postselect.symbolic.selection import randomised, subspace, thresholding
 from postselect.symbolic.selection.rules import Rule, always
 
 MAX_THRESHOLD_IN_BULK = 30
@@ -65,7 +65,12 @@ class Independent(Solver):
     noise: Noise
 
     def __init__(
-        self, noise: Noise, threshold: Threshold, always: Array | None = None, parts: int = 1
+        self,
+        noise: Noise,
+        threshold: Threshold,
+        always: Array | None = None,
+        parts: int = 1,
+        scale: float = 0.0,
     ) -> None:
         self.size = self.dimension = noise.size
         self.noise, self.threshold, self.keys = noise, threshold, Masks(noise.size)
@@ -73,11 +78,7 @@ class Independent(Solver):
         self.gamma, self.is_fixed = _square(threshold, parts), self.always is not None
         self.reads_noise, self.parts = not self.is_fixed, parts
         self.complex_data = self.complex_phi = parts > 1
-
-    @property
-    def line(self) -> RuleSelector:
-        """One coordinate's selector."""
-        return quadric.reduced(1, self.parts, self.gamma)
+        self.cut = shrink.Cut(self.gamma, scale)
 
     def _sigma(self, like: Array) -> float:
         return to_mpmath(self.noise.exact_sigma).item() if is_exact(like) else self.noise.sigma
@@ -115,24 +116,33 @@ class Independent(Solver):
         return (join_parts(noise) if self.complex_data else noise) + phi
 
     def estimate(self, x: Array, interpretation: str, effort: Effort) -> Estimate:
-        selected, sigma, route = self.select(x), self._unit(x), CLOSED_FORM
-        cut, x = float(self.gamma) ** 0.5, x + 0j if self.complex_data else x
+        return self.estimate_given(x, None, interpretation, effort)
+
+    def estimate_given(
+        self, x: Array, keys: Array | None, interpretation: str, effort: Effort
+    ) -> Estimate:
+        selected, sigma, route = (
+            self.select(x) if keys is None else keys,
+            self._unit(x),
+            CLOSED_FORM,
+        )
+        (first, last), x = self.cut.ends, x + 0j if self.complex_data else x
         phi, (own, couples) = np.where(selected, x, 0 * sigma), self._own(interpretation)
         if (couples or own != "naive") and selected.any():
             with np.errstate(over="ignore"):
                 t = np.abs(x[selected]) / sigma
             if not is_exact(x):  # Rounding may have put t below the threshold, or at infinity.
-                t = t.clip(cut, cut + 2 * ABOVE)
+                t = t.clip(first, last + ABOVE * self.cut.spread)
             if couples:
                 d = (
-                    Coupled(self.line, self.size, self.parts).solve(selected, t, effort.dps).shift
+                    Coupled(self.cut, self.size, self.parts).solve(selected, t, effort.dps).shift
                     / t
                 )
             else:
-                near = int(np.sum(t < cut + shrink.MARGIN))
+                near = int(np.sum(t < last))
                 if tabulate := near >= quadric.TABULATE_FROM or effort.rough:
                     self._limit_psml(own)
-                d = quadric.shrinkage(self.parts, self.gamma, own)(t, effort.dps, tabulate)
+                d = quadric.shrinkage(self.parts, self.cut, own)(t, effort.dps, tabulate)
             phi[selected] *= 1 - d
             route = Route("Newton's method, coordinate by coordinate", shrink.TOLERANCE)
         return Estimate(
@@ -148,7 +158,12 @@ class Independent(Solver):
         if self.always is not None:
             logs = np.where([~self.always, self.always], 0, -np.inf)
             return to_mpmath(logs) if is_exact(delta) else logs
-        return np.array([event.p.value(delta[:, None]) for event in self.line.known])
+        return np.array(
+            [
+                event.p.value(delta[:, None])
+                for event in quadric.reduced(1, self.parts, self.cut).known
+            ]
+        )
 
     def probabilities(self, phi: Array, effort: Effort) -> SupportProbabilities:
         return self._probabilities(self.log_p(self._lengths(phi)), effort.dps)
@@ -172,12 +187,10 @@ class Independent(Solver):
         route = FORMULA if goal is Goal.BOUND or interpretation == "naive" else quadric.QUADRATURE
         route = route.plus(route.error * float(self.gamma))
         if len(distinct) >= quadric.TABULATE_FROM and dps is None:
-            shares = tabulated(self.gamma, self.parts, goal, interpretation)(delta)
+            shares = tabulated(self.cut, self.parts, goal, interpretation)(delta)
             route = route.plus(shrink.TOLERANCE * (1 + float(self.gamma)))
         else:
-            shares = kept_share(self.gamma, self.parts, goal, interpretation, distinct, dps)[
-                :, which
-            ]
+            shares = kept_share(self.cut, self.parts, goal, interpretation, distinct, dps)[:, which]
         if self.always is not None:
             shares = shares * self.always
         dropped = exp(log_p[0]) * delta
@@ -193,7 +206,7 @@ class Independent(Solver):
         def turned(matrix: Array) -> Array:
             return turn[:, None] * matrix * turn.conj()
 
-        coupled = Coupled(self.line, self.size, self.parts)
+        coupled = Coupled(self.cut, self.size, self.parts)
         couples = couples and coupled.matters(goal, log_p, dps)
         if goal is not Goal.BOUND:
             self._limit_psml(own)
@@ -214,7 +227,7 @@ class Independent(Solver):
 
     def _kept(self, delta: Array, log_p: Array, interpretation: str, dps: int | None) -> Array:
         """`kept_parts`, with more digits in the far tail."""
-        solve = partial(kept_parts, self.gamma, self.parts)
+        solve = partial(kept_parts, self.cut, self.parts)
         found, far = np.empty((4, len(delta)), dtype=delta.dtype), log_p < FAR_TAIL
         if not far.all():
             found[:, ~far] = solve(delta[~far], interpretation, dps)
@@ -233,7 +246,7 @@ class Independent(Solver):
         # Each matrix is held as its diagonal part d and two vectors: diag(d) + u vᵀ + v uᵀ.
         cores = [parts[0], *(np.array([part, 0 * part, 0 * part]) for part in parts[1:])]
         if couples and mask.any():
-            coupled = Coupled(self.line, self.size, self.parts)
+            coupled = Coupled(self.cut, self.size, self.parts)
             cores[0], cores[1], cores[3] = coupled.parts(mask[None], parts, dps)
         across = np.zeros((3, len(delta)), dtype=delta.dtype)
         if self.complex_data:
@@ -323,7 +336,9 @@ class Independent(Solver):
         def build(mask: Label) -> Derivation:
             if self.always is not None and not np.array_equal(mask, self.always):
                 raise DerivationError("this support is never selected, so it has no formulas")
-            stated = thresholding.support_formulas(interpretation, self.is_fixed, self.parts)
+            stated = thresholding.support_formulas(
+                interpretation, self.is_fixed, self.parts, bool(self.cut.scale)
+            )
             return Derivation(
                 stated, lambda exact: self._on(np.asarray(mask), exact), 1, self.noise
             )
@@ -336,12 +351,20 @@ class Independent(Solver):
         check_dense(len(mask))
         (candidate, _), truth = subspace.models()
         values = {subspace.H: np.eye(len(mask))[:, mask], thresholding.mask: mask * 1.0}
-        values |= {subspace.sigma: sigma, subspace.gamma: self.gamma}
+        values |= {
+            subspace.sigma: sigma,
+            subspace.gamma: self.gamma,
+            randomised.scale: self.cut.scale,
+        }
         stated = thresholding.log_probability, thresholding.log_minimum
         rule = Rule(np.asarray, *(partial(each, parts=self.parts) for each in stated))
+        rule = randomised.softened(rule) if self.cut.scale else rule
         return RuleSelector(
             Stated([candidate] * 2, truth, values), always(1) if self.is_fixed else rule
         )
+
+    def softened(self, scale: float) -> "Independent":
+        return Independent(self.noise, self.threshold, self.always, self.parts, scale)
 
     def fixed(self, label: Label) -> "Independent":
         return Independent(self.noise, 0, np.asarray(label), self.parts)

@@ -27,7 +27,7 @@ Threshold = float | Fraction
 
 
 def kept_parts(
-    gamma: Threshold,
+    cut: shrink.Cut,
     parts: int,
     delta: Array,
     interpretation: str,
@@ -35,7 +35,7 @@ def kept_parts(
     solve: Callable = region_parts,
 ) -> Array:
     """(4, n): ϑ, A, B and the MCRB of kept coordinates, one at a time, along their means."""
-    line = quadric.reduced(1, parts, gamma)
+    line = quadric.reduced(1, parts, cut)
     truth = Truth(line.candidates.truth, delta[:, None], line.select, Effort(dps))
     found, _, errors = solve(line, line.known[1], truth, interpretation)
     if np.isnan(errors).any():
@@ -44,26 +44,26 @@ def kept_parts(
 
 
 def kept_share(
-    gamma: Threshold, parts: int, goal: Goal, interpretation: str, delta: Array, dps: int | None
+    cut: shrink.Cut, parts: int, goal: Goal, interpretation: str, delta: Array, dps: int | None
 ) -> Array:
     """What being kept adds to the mean square (or the bound) and to the bias, for each δ ≥ 0."""
     shares = np.zeros((2, len(delta)), dtype=delta.dtype)
-    log_p = quadric.reduced(1, parts, gamma).known[1].p.value(delta[:, None])
+    log_p = quadric.reduced(1, parts, cut).known[1].p.value(delta[:, None])
     seen = log_p > UNDERFLOW - 2.31 * (dps or 0)
     if not seen.any():
         return shares
     delta, log_p = delta[seen], log_p[seen]
     # MSL attains the naive bound, and the others' risks are found as changes to it.
     plain = interpretation if goal is Goal.BOUND else "naive"
-    centre, A, B, spread = kept_parts(gamma, parts, delta, plain, dps)
+    centre, A, B, spread = kept_parts(cut, parts, delta, plain, dps)
     across = 0 * delta + 1
     terms = np.array([spread + (centre - delta) ** 2, centre - delta])
     if parts > 1:
-        mu = centre if plain == "naive" else kept_parts(gamma, parts, delta, "naive", dps)[0]
+        mu = centre if plain == "naive" else kept_parts(cut, parts, delta, "naive", dps)[0]
         across = moduli.across(delta, mu, centre, A, B)[2]
         terms[0] += across
     if goal is not Goal.BOUND and interpretation != "naive":
-        own = quadric.shrinkage(parts, gamma, interpretation)
+        own = quadric.shrinkage(parts, cut, interpretation)
         moments, axis = shrink.shrinkage_moments(own, parts, delta**2, log_p), np.eye(3)[1]
         for i, at in enumerate(delta):
             law = centre[i] * axis, np.diag([1, spread[i], across[i]]), moments[..., i]
@@ -75,16 +75,16 @@ def kept_share(
 
 @lru_cache(maxsize=64)
 def tabulated(
-    gamma: Threshold, parts: int, goal: Goal, interpretation: str
+    cut: shrink.Cut, parts: int, goal: Goal, interpretation: str
 ) -> Callable[[Array], Array]:
-    threshold, scale = float(gamma) ** 0.5, 1 + float(gamma)
-    low, high = max(threshold - BELOW, 0), threshold + ABOVE
+    low, high = max(cut.radius - BELOW * cut.spread, 0), cut.radius + ABOVE * cut.spread
+    scale = 1 + cut.radius**2
 
     def packed(delta: Array) -> Array:
         """Both shares ride in one table, as the parts of a complex number."""
-        return np.dot([1, 1j], kept_share(gamma, parts, goal, interpretation, delta, None)) / scale
+        return np.dot([1, 1j], kept_share(cut, parts, goal, interpretation, delta, None)) / scale
 
-    table = Table(packed, low, high, int(32 * (high - low)), shrink.TOLERANCE)
+    table = Table(packed, low, high, int(32 * (high - low) / cut.spread), shrink.TOLERANCE)
 
     def shares(delta: Array) -> Array:
         values = table(delta.clip(low, high)) * scale

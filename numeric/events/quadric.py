@@ -43,7 +43,7 @@ from postselect.numeric.selection.results import (
 )
 from postselect.numeric.selection.solver import Solver
 from postselect.symbolic.errors import InputError
-from postselect.symbolic.selection import subspace
+from postselect.symbolic.selection import randomised, subspace
 from postselect.symbolic.selection.rules import Rule, always
 
 BLOCK = 2**17
@@ -51,26 +51,27 @@ TABULATE_FROM = 2000
 QUADRATURE = Route("quadrature", 1e-10)
 
 
-def _selector(threshold: float, values: dict[object, object], select: Select) -> RuleSelector:
+def _selector(cut: shrink.Cut, values: dict[object, object], select: Select) -> RuleSelector:
     candidates, truth = subspace.models(subspace.C in values)
-    rule = always(int(threshold <= 0))
-    if 0 < threshold < np.inf:
+    rule = always(int(cut.gamma <= 0))
+    if 0 < cut.gamma < np.inf:
         rule = Rule(select, subspace.log_probability, subspace.log_minimum, outer_edge=False)
-        values = values | {subspace.gamma: threshold}
+        rule = randomised.softened(rule) if cut.scale else rule
+        values = values | {subspace.gamma: cut.gamma, randomised.scale: cut.scale}
     return RuleSelector(Stated(candidates, truth, values), rule)
 
 
 @lru_cache(maxsize=256)
-def reduced(size: int, df: int, threshold: float) -> RuleSelector:
+def reduced(size: int, df: int, cut: shrink.Cut) -> RuleSelector:
     """The problem in three coordinates, or in the one along the residual. It is never drawn."""
     inside = np.eye(size)[:, : size // 3]
     values = {subspace.H: inside, subspace.P: np.eye(size) - inside @ inside.T}
-    return _selector(threshold, values | {subspace.sigma: 1, subspace.r: df}, np.asarray)
+    return _selector(cut, values | {subspace.sigma: 1, subspace.r: df}, np.asarray)
 
 
 @lru_cache(maxsize=256)
-def shrinkage(df: int, threshold: float, interpretation: str) -> shrink.Shrinkage:
-    return shrink.Shrinkage(reduced(1, df, threshold), float(threshold), interpretation)
+def shrinkage(df: int, cut: shrink.Cut, interpretation: str) -> shrink.Shrinkage:
+    return shrink.Shrinkage(reduced(1, df, cut), cut, interpretation)
 
 
 class Radial(Solver):
@@ -86,9 +87,10 @@ class Radial(Solver):
         threshold: float,
         given: tuple[Array, Array | None],
         names: Sequence[str] | None,
+        scale: float = 0.0,
     ) -> None:
         self.frame, self.noise, self.threshold = frame, noise, threshold
-        self.given, self.names = given, names
+        self.given, self.names, self.cut = given, names, shrink.Cut(threshold, scale)
         self.complex_data = self.complex_phi = frame.is_complex
         self.size = self.dimension = noise.size
         self.df, self.is_fixed = frame.size - frame.columns, not 0 < threshold < np.inf
@@ -96,7 +98,7 @@ class Radial(Solver):
 
     @property
     def engine(self) -> Engine:
-        return Engine(reduced(3, self.df, self.threshold))
+        return Engine(reduced(3, self.df, self.cut))
 
     @cached_property
     def rounding(self) -> float:
@@ -139,13 +141,19 @@ class Radial(Solver):
         return self.engine.probabilities(self._ray(phi).reduced, effort)
 
     def estimate(self, x: Array, interpretation: str, effort: Effort) -> Estimate:
+        return self.estimate_given(x, None, interpretation, effort)
+
+    def estimate_given(
+        self, x: Array, keys: Array | None, interpretation: str, effort: Effort
+    ) -> Estimate:
         frame, corrected = self._frame(is_exact(x)), interpretation != "naive" and not self.is_fixed
         x, tabulate = frame.to_real(x), len(x) >= TABULATE_FROM or effort.rough
         phi, selected = np.empty(x.shape, dtype=x.dtype), np.empty(len(x), dtype=int)
         for rows, residual, statistic, chosen in self._blocks(frame, x):
+            chosen = chosen if keys is None else keys[rows] > 0
             selected[rows], d = chosen, (~chosen).astype(x.dtype)
             if corrected and chosen.any():
-                own, free = shrinkage(self.df, self.threshold, interpretation), chosen.nonzero()[0]
+                own, free = shrinkage(self.df, self.cut, interpretation), chosen.nonzero()[0]
                 d[free] = own(statistic.take(free) ** 0.5, effort.dps, tabulate)
             residual *= d[:, None]
             np.subtract(x[rows].T, residual.T, out=phi[rows].T)
@@ -185,10 +193,10 @@ class Radial(Solver):
         if interpretation == "naive" or self.is_fixed:
             return naive
         delta = self._ray(phi).reduced
-        law, (log_p,) = reduced(3, self.df, self.threshold).known[1].exact_law(delta[None])
+        law, (log_p,) = reduced(3, self.df, self.cut).known[1].exact_law(delta[None])
         if log_p < UNDERFLOW:
             return naive
-        own = shrinkage(self.df, self.threshold, interpretation)
+        own = shrinkage(self.df, self.cut, interpretation)
         moments = shrink.shrinkage_moments(own, self.df, delta[1] ** 2, log_p)
         assert law.Sigma is not None
         effect = shrink.shrinkage_effect(delta, law.typical[0], law.Sigma[0], moments, as_bound)
@@ -248,12 +256,15 @@ class Radial(Solver):
         values = {subspace.H: frame.H, subspace.sigma: frame.sigma, subspace.r: self.df}
         values[subspace.P if frame.C is None else subspace.W] = frame.residual_form()
         values |= {} if frame.C is None else {subspace.C: frame.C}
-        return _selector(self.threshold, values, lambda x: self.select(frame.from_real(x)))
+        return _selector(self.cut, values, lambda x: self.select(frame.from_real(x)))
 
     def derive(self, interpretation: str) -> ByLabel[Derivation]:
         # The formulas keep every size as a symbol, so a small instance has the same ones.
         small = self.engine.selector if self.frame.C is None else self.full_size(False)
         return derivations(small, interpretation, self.noise, self.full_size)
+
+    def softened(self, scale: float) -> "Radial":
+        return Radial(self.frame, self.noise, self.threshold, self.given, self.names, scale)
 
     def fixed(self, label: Label) -> "Radial":
         return Radial(self.frame, self.noise, (np.inf, -np.inf)[label], self.given, self.names)

@@ -4,7 +4,9 @@ With t = ‖P⊥x‖/σ and ρ = ‖P⊥θ̂‖/σ, the estimate is x − d(t)·
 finds ρ in one coordinate; for a large batch, d is tabulated once to a checked tolerance.
 """
 
+from fractions import Fraction
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,18 +23,42 @@ from postselect.symbolic.errors import ConvergenceError
 TOLERANCE = 2e-11
 MARGIN = 9.0
 """This many σ past the threshold, selection is certain to double precision and d is zero."""
+SHORTEST = 1e-6
+"""Of t. d is even in t, so it hardly changes below this."""
+
+
+class Cut(NamedTuple):
+    """A threshold γ on t², as x + ω has it, where Cov ω = scale²·Cov x."""
+
+    gamma: float | Fraction
+    scale: float = 0.0
+
+    @property
+    def radius(self) -> float:
+        return float(self.gamma) ** 0.5
+
+    @property
+    def spread(self) -> float:
+        """The standard deviation of x + ω."""
+        return float(np.hypot(1, self.scale))
+
+    @property
+    def ends(self) -> tuple[float, float]:
+        """Of the t that can be selected, and need correcting."""
+        return SHORTEST if self.scale else self.radius, self.radius + MARGIN * self.spread
 
 
 class Shrinkage:
     """`line` is the selector for one coordinate, whose candidate 1 is the free one."""
 
-    def __init__(self, line: RuleSelector, threshold: float, interpretation: str) -> None:
+    def __init__(self, line: RuleSelector, cut: Cut, interpretation: str) -> None:
         self.line, self.event, self.interpretation = line, line.known[1], interpretation
-        self.first = np.sqrt(threshold)
-        self.last, self._origin = self.first + MARGIN, self.first - 0.01
+        self.cut, (self.first, self.last) = cut, cut.ends
+        self._origin = self.first - 0.01
 
     def __call__(self, t: Array, dps: int | None = None, tabulate: bool = False) -> Array:
-        """d(t), for t at or past the threshold."""
+        """d(t), for t that were selected."""
+        t = np.maximum(t, SHORTEST + 0 * t) if self.cut.scale else t
         if is_exact(t):
             return 1 - self._solve(t, dps) / t
         if tabulate:
@@ -54,7 +80,7 @@ class Shrinkage:
     def _forward(self) -> tuple[Array, Array, Array]:
         """On a grid of ρ: the t that gives it, and the error that rounding in log π leaves in d."""
         rho = np.unique(
-            np.outer([min(self.last, 4 / self.first), self.last], np.linspace(0, 1, 200))
+            np.outer([min(self.last, 4 / self.cut.radius), self.last], np.linspace(0, 1, 200))
         )
         log_pi, floor = self.event.pi(rho[:, None]), self._floor(rho)
         _, slope, bend = formulas.log_normaliser(self.interpretation, log_pi, floor)
@@ -97,15 +123,21 @@ def shrinkage_moments(shrink: Shrinkage, df: int, nc: Array, log_p: Array) -> Ar
     For z ~ N(δ, I) and h a function of ‖z‖², E[h z] = δ E₂h and E[h z zᵀ] = I E₂h + δδᵀ E₄h.
     `nc` and `log_p` may be a batch, which comes last in the result.
     """
-    nc, log_p = np.asarray(nc), np.asarray(log_p)[..., None]
+    nc, log_p, cut = np.asarray(nc), np.asarray(log_p)[..., None], shrink.cut
 
     def integrand(t: Array) -> Array:
-        logs = [special.ncx2_logpdf(t**2, df + more, nc[..., None]) for more in (2, 4)]
+        logs = np.stack([special.ncx2_logpdf(t**2, df + more, nc[..., None]) for more in (2, 4)])
+        if cut.scale:  # The chance that ω carries t past the threshold.
+            logs += special.ncx2_logsf((cut.radius / cut.scale) ** 2, df, (t / cut.scale) ** 2)
         d = shrink(t)
-        once = 2 * t * d * np.exp(np.stack(logs) - log_p)
+        once = 2 * t * d * np.exp(logs - log_p)
         return np.stack([once, once * d])
 
     edges = shrink.first + MARGIN * np.array([0, 1 / 128, 1 / 32, 1 / 8, 1 / 4, 1 / 2, 3 / 4, 1])
+    if cut.scale:
+        near = cut.radius + cut.scale * np.array([-9, -3, -1, 0, 1, 3, 9])
+        even = np.linspace(0, shrink.last, min(2 + int(shrink.last), 1000))
+        edges = np.unique(np.r_[even, near.clip(0, shrink.last)])
     return integrate(integrand, edges, 1e-10, 1e-13)
 
 

@@ -11,6 +11,7 @@ import sympy as sp
 from postselect.symbolic.models.model import Model
 from postselect.symbolic.printing import Formulas
 from postselect.symbolic.selection.derivation import RegionFormulas
+from postselect.symbolic.selection.randomised import soften
 from postselect.symbolic.selection.subspace import M, N, coefficients, gamma, models, sigma
 from postselect.symbolic.special import LogSubExp, Ncx2LogCdf, Ncx2LogSf, as_paper
 
@@ -61,10 +62,15 @@ class ByCoordinate(RegionFormulas):
         )
 
 
-def support_formulas(interpretation: str, is_fixed: bool, parts: int = 1) -> RegionFormulas:
+def support_formulas(
+    interpretation: str, is_fixed: bool, parts: int, is_randomised: bool
+) -> RegionFormulas:
     (candidate, _), truth = models()
     if is_fixed:
         return RegionFormulas(1, interpretation, candidate.model, truth, sp.S.Zero, sp.S.Zero, ())
     log_pi, log_p = (log_probability(1, model, parts) for model in (candidate.model, truth))
+    if is_randomised:
+        soft = soften(log_pi), soften(log_p), (soften(log_minimum(0, parts)),)
+        return RegionFormulas(1, interpretation, candidate.model, truth, *soft)
     closed = log_pi, log_p, (log_minimum(0, parts),)
     return ByCoordinate(1, interpretation, candidate.model, truth, *closed, parts)

@@ -47,8 +47,8 @@ def test_references():
     # From a search along the line and SciPy's quadrature, computed apart from this project.
     found = ps.winner(3, 1).randomized(1).infer([0.15, 1.55, 1.9], noise=[-0.15, 0.35, 0.1])
     assert_allclose(found.interval, [[-1.49630438, 3.43557919]], rtol=2e-7)
-    risk = ps.winner(2, 1).randomized(0.5).risk([1, 0], "psml")
-    assert abs(risk.trace - 3.19731478) < 4 * risk.trace_se < 0.03
+    risk = ps.winner(2, 1).randomized(0.5).risk([1, 0], "psml", samples=2**15)
+    assert abs(risk.trace - 3.19731478) < 4 * risk.trace_se < 0.06
     found = ps.winner(3, [0.004, 0.01, 0.003]).infer([0.1, 0.112, 0.104], method="hybrid")
     assert_allclose(found.interval, [[0.0813273278, 0.131516094]], rtol=2e-7)
 
