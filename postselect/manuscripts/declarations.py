@@ -137,9 +137,15 @@ def give(scope: Scope, head: Head, kind: Kind, where: str) -> None:
         kind = replace(kind, domain="positive")
     kind = replace(kind, indices=indices)
     scope.words |= {head.letters} if head.letters else set()
+    is_same = old is not None and (old.domain, old.shape, old.law) == (
+        kind.domain,
+        kind.shape,
+        None,
+    )
+    is_first_law = is_same and kind.law is not None
     for key in {name, family} if indices else {name}:
         if key == name or key not in scope.kinds or scope.kinds[key] is old:
-            if kind.law and old and (old.domain, old.shape) == (kind.domain, kind.shape):
+            if is_first_law:
                 # A law that follows the model leaves the model standing.
                 scope.definitions.pop(key, None)
             elif scope.knows(key):

@@ -49,6 +49,7 @@ TRUE = r"""
 =\b = \x+\y @ =\y \sim \mathcal N(0,\C) @ E[\b] = \x
 \s: complex normal(0,\R) @ E\{\s(t)\s^H(t)\} = \R
 v[n]: normal(\mu,\sigma^2) @ \mathrm{var}\Big(\frac1N\sum_{n=0}^{N-1}v[n]\Big) = \sigma^2/N
+v: normal(0,1) @ =u = E[v^2] @ v: normal(0,2) @ =u = E[v^4] @ 2u = 24
 v: normal(\mu,\sigma^2) @ E(v-\mu)^4 = 3\sigma^4
 =\b(u) = [1, e^{ju},\ldots,e^{j(M-1)u}]^T @ \mathbf 1^T\b(2t) = \sum_{m=0}^{M-1}e^{2jmt}
 \begin{vmatrix}\A&\B\\ \mathbf 0&\I\end{vmatrix} = |\A|
