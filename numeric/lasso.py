@@ -34,7 +34,8 @@ class Faces:
 class LassoSolver:
     """Works on z, of min(N, M) entries, and the design X in the same coordinates."""
 
-    def __init__(self, X: Array, penalty: float) -> None:
+    def __init__(self, X: Array, penalty: float, positive: bool = False) -> None:
+        self.positive = positive
         self.X, self.penalty, self.lengths = X, penalty, np.linalg.norm(X, axis=0)
         self.unit = X / np.where(self.lengths > 0, self.lengths, 1)
 
@@ -61,6 +62,12 @@ class LassoSolver:
             "nearly dependent, or the penalty too small for double precision"
         )
 
+    def coefficients(self, z: Array) -> Array:
+        """For one vector."""
+        b, (faces,) = np.zeros(self.X.shape[1]), self.faces(self.signs(z[None]))
+        b[faces.span.columns] = faces.shrunk(z[None], self.penalty)
+        return b
+
     def _guess(self, z: Array) -> Array:
         from sklearn.exceptions import ConvergenceWarning
         from sklearn.linear_model import lasso_path
@@ -69,7 +76,9 @@ class LassoSolver:
         with warnings.catch_warnings(), np.errstate(all="ignore"):
             warnings.simplefilter("ignore", ConvergenceWarning)
             X, y = np.asfortranarray(self.X / scale), z * (len(z) * scale / self.penalty)
-            path = lasso_path(X, y, alphas=[1.0], precompute=False, check_input=False)
+            path = lasso_path(
+                X, y, alphas=[1.0], precompute=False, check_input=False, positive=self.positive
+            )
         b = np.nan_to_num(path[1][:, 0])
         b[np.argsort(-np.abs(b) * self.lengths)[len(z) :]] = 0
         return np.sign(b)
@@ -87,7 +96,8 @@ class LassoSolver:
         )
         rounding = ROUNDING * np.outer(np.abs(z).sum(axis=1), self.lengths)
         # How far the correlation of each column is past the penalty, or would be without it.
-        excess, active = np.abs(correlation) - self.penalty, signs != 0
+        excess = (correlation if self.positive else np.abs(correlation)) - self.penalty
+        active = signs != 0
         excess[place] = faces.signs * b[place] / np.sum(faces.span.inverse**2, axis=2)
         singular = faces.span.dependent.any(axis=1)
         excess[singular], b[singular] = np.where(active[singular], np.inf, -np.inf), 0

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 @click.command(cls=ProblemCommand)
 @click.argument("file")
 @click.option("--column", "--response", help="The column of observations; or write FILE:COLUMN.")
-@click.option("--estimate-sigma", is_flag=True, help="Take σ from the full model's residuals.")
+@click.option("--estimate-sigma", is_flag=True, help="σ is unknown; intervals stay exact.")
 @click.option("--level", default=0.95, show_default=True, help="The intervals' coverage.")
 @click.option("--estimator", type=ESTIMATOR, multiple=True, help="Add this estimator's column.")
 @click.option("--contrasts", metavar="SOURCE", help="Other targets: rows of weights on the mean.")
@@ -50,7 +51,7 @@ def command(recipe: Recipe, file: str, **options: Any) -> None:
     data = sources.observations(recipe.headings.get("file", ""), "design" in recipe.options)
     x, labels = data.values, data.labels or [f"row {i + 1}" for i in data.rows.tolist()]
     design, settings = _design(recipe, data, sources), recipe.read(sources, len(x))
-    settings |= _sigma(recipe, x, design, settings, sources)
+    settings |= _sigma(recipe, settings, options)
     problem = recipe.build(settings, x, design)
 
     contrasts = sources.contrasts(len(x))
@@ -65,19 +66,19 @@ def command(recipe: Recipe, file: str, **options: Any) -> None:
     }
     table = {"target": result.targets, "estimate": result.estimate, "median": result.median}
     table |= fitted | result.columns()
-    notes = [*sources.notes, *filter(None, [problem.note, result.note])]
+    own = [result.note] if problem.note in result.note else [problem.note, result.note]
+    notes = [*sources.notes, *filter(None, own)]
     record = {"problem": recipe.name, "observations": len(x), "design": design[1] if design else []}
-    record |= {"sigma": settings.get("sigma"), "approximate": options["estimate_sigma"]}
+    record |= {"sigma": result.sigma if options["estimate_sigma"] else settings.get("sigma")}
+    record |= {"approximate": "asymptotic" in result.method}
     record |= {"selected_names": result.selected_names, "notes": notes, **fitted}
     rows = [[*table], *zip(*(np.asarray(c).tolist() for c in table.values()), strict=True)]
     ratio = np.abs(result.estimate / result.sd).max(initial=0)
-    # A CSV file and a figure travel without the notes, so they carry this caveat themselves.
-    caveat = "approximate: sigma is estimated" * options["estimate_sigma"]
     deliver(
         lambda: "\n".join([*_summary(record, result), "", table_text(rows, ratio)]),
-        [[*rows[0], "note"], *([*row, caveat] for row in rows[1:])] if caveat else rows,
+        rows,
         lambda: result.to_dict() | record,
-        lambda: _figure(result, caveat),
+        result.plot,
         notes,
         options,
     )
@@ -89,19 +90,14 @@ def _of_targets(
     """An estimator's value for each target."""
     import numpy as np
 
-    own = slice(None) if result.parameters is None else result.parameters
+    # An unknown σ² is the last entry of θ, and no target.
+    coefficients = slice(len(result.targets) // (1 + np.iscomplexobj(fit.theta)))
+    own = coefficients if result.parameters is None else result.parameters
     values = fit.theta[own] if contrasts is None else contrasts @ fit.phi
     if fit.phi_se is not None and result.targets:
         errors = fit.theta_se[own] if contrasts is None else np.abs(contrasts) @ fit.phi_se
         notes.append(f"{name.upper()} is sampled, with standard errors up to {errors.max():.2g}")
     return np.r_[values.real, values.imag][: len(result.targets)]
-
-
-def _figure(result: Inference, caveat: str) -> Any:
-    figure = result.plot()
-    if caveat:
-        figure.supxlabel(caveat, fontsize="medium")
-    return figure
 
 
 def _design(recipe: Recipe, data: Observations, sources: Sources) -> Design | None:
@@ -115,37 +111,19 @@ def _design(recipe: Recipe, data: Observations, sources: Sources) -> Design | No
     return design
 
 
-def _sigma(
-    recipe: Recipe, x: Array, design: Design | None, settings: dict[str, Any], sources: Sources
-) -> dict[str, float]:
-    import numpy as np
-
-    options, can_estimate = sources.options, design is not None and "cov" not in recipe.options
-    if not options["estimate_sigma"]:
-        if "sigma" in recipe.options and not {"sigma", "cov"} & set(settings):
-            other = ", or --estimate-sigma to take it from the residuals" * can_estimate
-            raise InputError(f"give --sigma, the noise's standard deviation{other}")
-        return {}
-    if "sigma" in settings:
-        raise InputError("give --sigma or --estimate-sigma, not both")
-    if design is None or not can_estimate:
-        raise InputError(
-            f"the full model of {recipe.name} fits every observation and leaves no residuals; "
-            f"give {'--sigma' if 'sigma' in recipe.options else '--cov alone'}"
-        )
-    X = design[0]
-    full = np.column_stack([np.ones(len(x)), X]) if options["intercept"] else X
-    # Columns of like size, so that their units do not decide the rank.
-    full = full / np.abs(full).max(axis=0).clip(min=np.finfo(float).tiny)
-    coefficients, _, rank, _ = np.linalg.lstsq(full, x)
-    size = np.linalg.norm(x - full @ coefficients)
-    if rank == len(x) or size <= 1e-13 * np.linalg.norm(x):
-        raise InputError("the full model leaves no residuals to estimate σ from; give --sigma")
-    sources.notes.append(
-        f"σ was estimated from the full model's residuals, with {len(x) - rank} degrees of "
-        "freedom, so the intervals and p-values are approximate"
-    )
-    return {"sigma": float(size / np.sqrt(len(x) - rank))}
+def _sigma(recipe: Recipe, settings: dict[str, Any], options: Mapping[str, Any]) -> dict[str, str]:
+    """A problem with no residuals refuses an unknown σ itself."""
+    if options["estimate_sigma"]:
+        if "sigma" in settings:
+            raise InputError("give --sigma or --estimate-sigma, not both")
+        if "sigma" not in recipe.options:
+            raise InputError(f"--estimate-sigma does not apply to {recipe.name}")
+        return {"sigma": "unknown"}
+    is_gaussian = str(settings.get("family", "gaussian")).lower() == "gaussian"
+    if is_gaussian and "sigma" in recipe.options and not {"sigma", "cov"} & set(settings):
+        other = ", or --estimate-sigma to take it from the residuals" * ("design" in recipe.options)
+        raise InputError(f"give --sigma, the noise's standard deviation{other}")
+    return {}
 
 
 def _summary(record: dict[str, Any], result: Inference) -> list[str]:
@@ -156,6 +134,7 @@ def _summary(record: dict[str, Any], result: Inference) -> list[str]:
     if isinstance(result.selected, int):
         selected += f" (candidate {result.selected})"
     noise = f", σ = {record['sigma']:.6g}" if isinstance(record["sigma"], float) else ""
+    noise += f" (estimated, with {result.df:g} degrees of freedom)" if result.df else ""
     return [
         f"{name} on {record['observations']:,} observations{noise}",
         *([f"Design: {listing(record['design'])}"] if record["design"] else []),

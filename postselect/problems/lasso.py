@@ -6,6 +6,7 @@ depends on θ. Every π_k falls to zero but the empty support's, which is consta
 """
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Annotated
 
 import numpy as np
@@ -13,7 +14,7 @@ import numpy as np
 from postselect.numeric.arrays import Array, positive_number
 from postselect.numeric.candidates.designs import Design
 from postselect.numeric.candidates.regression import Regression
-from postselect.numeric.candidates.spans import times
+from postselect.numeric.candidates.spans import Span, times
 from postselect.numeric.events import polyhedron
 from postselect.numeric.events.rules import Sampling
 from postselect.numeric.inference.pieces import (
@@ -30,13 +31,16 @@ from postselect.numeric.noise import Noise
 from postselect.numeric.quantities import SCRAMBLINGS, Quantity
 from postselect.numeric.routes import Effort, Limits
 from postselect.numeric.sampling.clouds import PILOT
-from postselect.numeric.selection.keys import Label, Signs, distinct
+from postselect.numeric.selection.keys import Label, Masks, Signs, distinct
+from postselect.numeric.selection.logistic import Logistic
 from postselect.numeric.selection.selector import Event, Fit, Law
+from postselect.numeric.selection.solver import Solver
 from postselect.numeric.selection.truth import Truth
 from postselect.numeric.selection.unknown import engine_for
 from postselect.options import Columns, Df, Intercept, Kind, Option, Sigma
 from postselect.problem import Problem, ReadyMade
-from postselect.symbolic.errors import ConvergenceError, LimitError
+from postselect.symbolic.errors import ConvergenceError, InputError, LimitError
+from postselect.symbolic.selection.names import choose
 
 MAX_LISTED = 5
 MAX_CORRECTED = 12
@@ -46,6 +50,8 @@ MAX_SIGNAL = 1e13
 """Past this many σ, rounding would hide the noise in draws."""
 LAST_EDGE = -38.0
 """Signs that lie further than this from the truth have a probability that underflows."""
+FAMILIES = ("gaussian", "binomial")
+NO_INTERCEPT = "the model has no intercept"
 
 
 def lasso(
@@ -55,48 +61,99 @@ def lasso(
     *,
     df: Df = None,
     intercept: Intercept = False,
+    standardize: Annotated[bool, Option(Kind.FLAG, "Penalise each column by its spread.")] = False,
+    positive: Annotated[bool, Option(Kind.FLAG, "No coefficient may be negative.")] = False,
+    family: Annotated[str, Option(Kind.NUMBER_OR_WORD, "gaussian or binomial.")] = "gaussian",
 ) -> Problem:
     """y = φ + noise; the minimiser of ½‖y − Xb‖² + penalty·‖b‖₁ selects a support and its signs.
 
-    The columns are used as given, and may outnumber the rows. `.selected` is a mask, and `.theta`
-    holds the active coefficients in column order. MSL is the least-squares refit; an estimate also
-    has the `.signs` and the lasso's own `.coefficients`. `.models`, `.probabilities` and `derive`
-    take a mask, which covers any signs, or `.signed[signs]`. With `intercept`, every candidate has
-    a constant that is not penalised, and an estimate has its `.intercept`.
+    The columns may outnumber the rows. `.selected` is a mask, and `.theta` holds the active
+    coefficients in column order. MSL is the least-squares refit; an estimate also has the `.signs`
+    and the lasso's own `.coefficients`. `.models`, `.probabilities` and `derive` take a mask, which
+    covers any signs, or `.signed[signs]`.
+
+    Args:
+        sigma: The noise's standard deviation, or "unknown".
+        df: If sigma is an independent estimate, its degrees of freedom. Intervals allow for it.
+        intercept: Every candidate has a constant with no penalty; an estimate has its `.intercept`.
+        standardize: The lasso sees each column over its standard deviation (ddof = 0). Results are
+            in the original units.
+        positive: The minimum is over b ≥ 0, and a mask alone names a candidate.
+        family: With "binomial", y is 0 or 1, and minus the logistic log-likelihood takes the place
+            of the squares. Intervals are then asymptotic.
     """
     design = Design.of(X)
     size, columns = design.matrix.shape
     largest = np.abs(design.matrix).max(axis=0)
     if largest.max() > 1e100 or np.any(largest[largest > 0] < 1e-100):
         raise LimitError("each column of X must be between 1e-100 and 1e100 in size; change units")
-    penalty, noise = positive_number(penalty, "penalty"), Noise.white(size, sigma, df, unknown=True)
-    candidates = Regression(design, noise, Signs(columns), intercept=bool(intercept))
-    settings = {"X": design.matrix, "N": size, "M": columns, "penalty": penalty}
-    settings |= {**noise.settings, "intercept": bool(intercept)}
-    return ReadyMade(engine_for(Lasso(candidates, penalty)), "lasso", settings)
+    penalty, family = positive_number(penalty, "penalty"), choose(family, "family", FAMILIES)
+    intercept, standardize, positive = bool(intercept), bool(standardize), bool(positive)
+    noise, keys = (
+        Noise.white(size, sigma, df, unknown=True),
+        (Masks if positive else Signs)(columns),
+    )
+    spreads = _spreads(design, intercept) if standardize else np.ones(columns)
+    note = "" if intercept else NO_INTERCEPT
+    solver: Solver
+    if family == "gaussian":
+        rule = Lasso(
+            Regression(design, noise, keys, intercept=intercept), penalty, spreads, positive
+        )
+        rule.note = note
+        solver = engine_for(rule)
+    elif sigma is not None:
+        raise InputError('family="binomial" has no noise level; leave out sigma')
+    else:
+        solver = Logistic(design, keys, penalty, spreads, intercept, positive, note)
+    settings = {"X": design.matrix, "N": size, "M": columns, "penalty": penalty, **noise.settings}
+    settings |= {"intercept": intercept, "standardize": standardize, "positive": positive}
+    return ReadyMade(solver, "lasso", settings | {"family": family}, note)
+
+
+def _spreads(design: Design, intercept: bool) -> Array:
+    """A constant column cannot enter beside an intercept, and a zero column never can."""
+    X = design.matrix
+    is_flat = np.ptp(X, axis=0) <= 1e-15 * np.abs(X).max(axis=0)
+    for column in np.flatnonzero(is_flat & X.any(axis=0) & (not intercept)):
+        name = design.names[column] if design.names else column
+        raise InputError(
+            f"column {name} of X is constant, and cannot be standardized; leave it out, and use "
+            "intercept=True"
+        )
+    return np.where(is_flat, np.abs(X[0]) + (X[0] == 0), X.std(axis=0))
 
 
 class Lasso(Sampling):
     candidates: Regression
     outer_edge = True
 
-    def __init__(self, candidates: Regression, penalty: float) -> None:
+    def __init__(
+        self,
+        candidates: Regression,
+        penalty: float,
+        spreads: Array | float = 1.0,
+        positive: bool = False,
+    ) -> None:
+        """The solver sees the columns over their `spreads`."""
         super().__init__(candidates)
+        self.spreads = np.broadcast_to(spreads, self.keys.size)
         self.sigma, columns = candidates.noise.sigma, self.keys.size
-        self.solver = LassoSolver(candidates.R, penalty / self.sigma)
+        self.solver = LassoSolver(candidates.R / spreads, penalty / self.sigma, positive)
         most = MAX_SAMPLED, MAX_SAMPLED, MAX_CORRECTED, MAX_LISTED
         self.vanishes = candidates.noise.is_unknown  # A large σ makes the empty support rare too.
         self.limits = Limits(columns, "columns", np.inf, *most)
 
     def select(self, y: Array) -> Array:
-        return self.solver.signs(y)
+        signs = self.solver.signs(y)
+        return signs > 0 if self.solver.positive else signs
 
     def details(self, x: Array, keys: Array) -> Mapping[str, Array]:
         y, own = self.candidates.reduce(x.astype(float)), np.zeros(keys.shape)
         for faces in self.solver.faces(keys):
             shrunk = faces.shrunk(y[faces.rows], self.solver.penalty)
             own[faces.rows[:, None], faces.span.columns] = self.sigma * shrunk
-        return {"signs": keys, "coefficients": own}
+        return {"signs": keys.astype(np.int8), "coefficients": own / self.spreads}
 
     def along(self, keys: Array, lines: Lines) -> Pieces:
         """The optimality conditions hold with the same signs."""
@@ -111,23 +168,30 @@ class Lasso(Sampling):
             growth = rounded(step @ Q @ inverse.mT, rows, PARALLEL)
             residual = y - times(Q, times(Q.mT, y) - faces.pull(penalty))
             drift = rounded((step - step @ Q @ Q.mT) @ X, columns, PARALLEL) * inactive
-            correlations = (residual @ X).clip(-penalty, penalty)[:, None]
+            correlations = (residual @ X).clip(max=penalty)[:, None]
             stay_in = affine(margins, growth, length * rows)
-            stay_out = within(correlations, drift, penalty, length * columns)
+            if self.solver.positive:
+                stay_out = affine(penalty - correlations, -drift, length * columns)
+            else:
+                stay_out = within(correlations.clip(min=-penalty), drift, penalty, length * columns)
             found.append((faces.rows, intersection(stay_in, stay_out)))
         return Pieces.gathered(found)
 
     def events(self, keys: Array, y: Array) -> Iterator[tuple[Array, Event]]:
         weight = polyhedron.WEIGHT // (1 if len(keys) <= 512 else 8)
         for faces in self.solver.faces(keys, self.sigma, weight):
-            yield faces.rows, Face(self.solver, faces, keys[faces.rows], y[faces.rows])
+            span, spreads = faces.span, self.spreads[faces.span.columns]
+            own = replace(
+                span, R=span.R * spreads[:, None], inverse=span.inverse / spreads[..., None]
+            )
+            yield faces.rows, Face(self.solver, faces, own, keys[faces.rows], y[faces.rows])
 
     def is_possible(self, label: Label) -> bool:
         return self.candidates.is_independent(np.asarray(label) != 0)
 
     def listed(self, point: Array) -> Array | None:
         every = self.keys.every(3**MAX_LISTED)
-        if every is None or not self.is_possible(every[0]):
+        if every is None or not self.is_possible(np.ones(self.keys.size)):
             return None
         near = np.zeros(len(every), dtype=bool)
         for faces in self.solver.faces(every):
@@ -173,10 +237,13 @@ TOO_SMALL = (
 
 
 class Face(polyhedron.Orthant):
-    def __init__(self, solver: LassoSolver, faces: Faces, keys: Array, y: Array) -> None:
+    def __init__(
+        self, solver: LassoSolver, faces: Faces, assumed: Span, keys: Array, y: Array
+    ) -> None:
+        """`assumed` is the faces' span in the columns' own units."""
         span, signs = faces.span, faces.signs
         margins, slopes = signs * faces.shrunk(y, solver.penalty), signs[..., None] * span.inverse
-        super().__init__(span, keys, y, margins, slopes, span.R * signs[:, None])
+        super().__init__(assumed, keys, y, margins, slopes, span.R * signs[:, None])
         self.solver, self.faces = solver, faces
 
     def _log_no_entry(self, row: int, mean: Array, points: Array) -> Array:
@@ -184,7 +251,13 @@ class Face(polyhedron.Orthant):
         Q, others = self.faces.span.Q[row], self.solver.X[:, self.keys[row] == 0]
         across, pull = others - Q @ (Q.T @ others), self.faces.pull(self.solver.penalty)[row]
         centre = mean @ across + Q @ pull @ others
-        return polyhedron.log_slabs(across, centre, self.solver.penalty, points)
+        if not self.solver.positive:
+            return polyhedron.log_slabs(across, centre, self.solver.penalty, points)
+        # A half-space is a slab whose other side is out of reach.
+        lengths = np.linalg.norm(across, axis=0) + 1e-100 * self.solver.penalty
+        margins = ((self.solver.penalty - centre) / lengths).clip(-1e6, -LAST_EDGE)
+        width = 100 - margins.min(initial=0)
+        return polyhedron.log_slabs(across / lengths, width - margins, width, points)
 
     def log_rest(self, truth: Truth) -> Quantity:
         count, rng = max(512, truth.samples // SCRAMBLINGS), truth.effort.rng(6)
