@@ -124,10 +124,6 @@ class ComplexRegression(Regression):
         super().__init__(paired, noise_in_parts(noise), keys, stem, independent=independent)
         self.design, self.R = design, np.hstack([self.R[:, ::2], self.R[:, 1::2]])
 
-    def chosen(self, key: Array) -> Chosen:
-        both = super().chosen(key)
-        return replace(both, entries=both.entries[: len(both.entries) // 2])
-
 
 def _joined_parameters(theta: Array) -> Array:
     """An odd entry at the end is an unknown variance, of which each part has half."""
@@ -242,7 +238,8 @@ class InParts(Solver):
         return self.real.targets(stack_parts(x), keys, parts)
 
     def chosen(self, key: Array) -> Chosen:
-        return self.real.chosen(key)
+        both = self.real.chosen(key)
+        return replace(both, entries=both.entries[: len(both.entries) // 2])
 
     def derive(self, interpretation: str) -> ByLabel[Derivation]:
         return self.real.derive(interpretation)

@@ -30,7 +30,9 @@ class Frame:
     Complex data become real data of twice the length, with half the variance in each part.
     """
 
-    def __init__(self, H: Array, sigma: float, C: Array | None, is_complex: bool) -> None:
+    def __init__(
+        self, H: Array, sigma: float, C: Array | None, is_complex: bool, name: str = "H"
+    ) -> None:
         if is_complex:
             H, C = as_real(H), None if C is None else as_real(C)
             sigma = sigma / (mpmath.sqrt(2) if is_exact(H) else np.sqrt(2))
@@ -38,7 +40,7 @@ class Frame:
         self.size, self.columns = H.shape
         self.root = None if C is None else cholesky(C)
         self.whitener = None if self.root is None else solve(self.root, self.identity())
-        Q, self.R = orthonormalise(self.whiten(H.T).T, "H")
+        Q, self.R = orthonormalise(self.whiten(H.T).T, name)
         self.basis = Q if self.root is None else self.root @ Q
         self.dual = Q if self.whitener is None else self.whitener.T @ Q
 
