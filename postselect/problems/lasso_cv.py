@@ -1,0 +1,215 @@
+"""Regression after the lasso, with its penalty chosen by cross-validation.
+
+A key is the signs, and then the chosen penalty's place in the list. Along a line the final lasso
+keeps its signs on one stretch. Within it every fold's lasso is walked at every penalty, and each
+rival penalty takes the parts where its test error is lower.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Annotated
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from postselect.numeric.arrays import Array, as_array
+from postselect.numeric.candidates.designs import Design
+from postselect.numeric.candidates.folds import Folded, fold_numbers
+from postselect.numeric.events.rules import Sampling
+from postselect.numeric.homotopy import FaceTable, Homotopy
+from postselect.numeric.inference import walking
+from postselect.numeric.inference.paths import Paths
+from postselect.numeric.inference.pieces import PARALLEL, Lines, Pieces, complement, rounded
+from postselect.numeric.inference.targets import blocks
+from postselect.numeric.lasso import LassoSolver
+from postselect.numeric.noise import Noise
+from postselect.numeric.quantities import Quantity
+from postselect.numeric.routes import Effort, Limits
+from postselect.numeric.selection.keys import Label, Signs
+from postselect.numeric.selection.selector import NO_FLOOR, Event
+from postselect.numeric.selection.truth import Truth
+from postselect.numeric.selection.unknown import Sees, engine_for
+from postselect.options import Columns, Df, Intercept, Kind, Option, Sigma
+from postselect.problem import Problem, ReadyMade
+from postselect.symbolic.errors import InputError, LimitError
+
+MAX_FITS = 20_000
+"""Folds times penalties."""
+MAX_REMEMBERED = 2**24
+
+
+def lasso_cv(
+    X: Columns,
+    penalties: Annotated[ArrayLike, Option(Kind.LIST, "The values of λ to choose from.")],
+    folds: Annotated[int | ArrayLike, Option(Kind.LIST, "How many, or each row's label.")] = 5,
+    sigma: Sigma = None,
+    *,
+    df: Df = None,
+    intercept: Intercept = False,
+) -> Problem:
+    """As `lasso`, at the penalty with the least squared error on held-out rows, summed over them.
+
+    The largest penalty wins a tie. Results condition on the penalty, the support and the signs,
+    and an estimate has the `.penalty`, the `.signs` and the lasso's own `.coefficients`.
+
+    Args:
+        X: (N, M). The columns are used as given, and may outnumber the rows.
+        penalties: Values of λ in ½‖y − Xb‖² + λ‖b‖₁, which must not depend on y. A fold scales them
+            by its share of training rows.
+        folds: A number of runs of consecutive rows, or a label for each row.
+        sigma: The noise's standard deviation, or "unknown".
+        df: If sigma is an independent estimate, its degrees of freedom. Intervals allow for it.
+        intercept: Whether every fit has a constant, which is not penalised.
+    """
+    design = Design.of(X)
+    size, columns = design.matrix.shape
+    penalties, folds = np.atleast_1d(as_array(penalties, "penalties")), fold_numbers(folds, size)
+    if penalties.ndim > 1 or not penalties.size or penalties.min() <= 0:
+        raise InputError("penalties must be a list of positive numbers")
+    if (fits := len(penalties) * (folds.max() + 1)) > MAX_FITS:
+        raise LimitError(f"folds times penalties is {fits:,}, past the limit of {MAX_FITS:,}")
+    noise, keys = Noise.white(size, sigma, df, unknown=True), Tuned(columns, None, len(penalties))
+    selector = CrossValidated(Folded(design, noise, keys, folds, bool(intercept)), penalties)
+    settings = {"X": design.matrix, "N": size, "M": columns, "penalties": penalties.copy()}
+    settings |= {"folds": int(folds.max()) + 1, **noise.settings, "intercept": bool(intercept)}
+    return ReadyMade(engine_for(selector, Sees.DATA), "lasso_cv", settings)
+
+
+@dataclass(frozen=True)
+class Tuned(Signs):
+    """Signs, and one of `choices` penalties. A label covers every penalty."""
+
+    choices: int = 1
+
+    def every(self, most: float) -> Array | None:
+        return self._crossed(super().every(most / self.choices))
+
+    def members(self, label: Label) -> Array | None:
+        """Most pairs of signs and a penalty are very rare, so those that are drawn stand in."""
+        return None
+
+    def _crossed(self, signs: Array | None) -> Array | None:
+        if signs is None:
+            return None
+        choices = np.tile(np.arange(self.choices, dtype=np.int16), len(signs))
+        return np.c_[signs.repeat(self.choices, axis=0), choices]
+
+
+class CrossValidated(Sampling):
+    candidates: Folded
+    outer_edge = True
+
+    def __init__(self, candidates: Folded, penalties: Array) -> None:
+        super().__init__(candidates)
+        self.split, self.given = candidates.split(), penalties.copy()
+        self.penalties = np.outer(self.split.shares, penalties) / candidates.noise.sigma
+        self.order = np.argsort(-penalties, kind="stable")
+        self.solvers = [LassoSolver(X, 1.0) for X in self.split.X]
+        self.note = f"given that cross-validation chose penalties[{{key[{self.keys.size}]}}]"
+        self.vanishes = candidates.noise.is_unknown
+        self.limits = Limits(self.keys.size, "columns")
+        self._table = FaceTable(self.split)
+        self._starts: dict[bytes, Array] = {}
+
+    def _fits(self, fold: int, y: Array, penalties: Array) -> tuple[Array, Array]:
+        """Signs and coefficients (rows, penalties, M). Dividing by λ lets one solver serve all."""
+        solver, scaled = self.solvers[fold], (y @ self.split.train[fold])[:, None] / penalties[..., None]
+        z, shape = scaled.reshape(-1, scaled.shape[2]), (*scaled.shape[:2], self.keys.size)
+        signs = solver.signs(z)
+        b = np.zeros(signs.shape)
+        for faces in solver.faces(signs):
+            b[faces.rows[:, None], faces.span.columns] = faces.shrunk(z[faces.rows], 1.0)
+        return signs.reshape(shape), b.reshape(shape) * penalties[..., None]
+
+    def select(self, y: Array) -> Array:
+        keys = np.empty((len(y), self.keys.size + 1), dtype=np.int16)
+        for rows in blocks(np.arange(len(y)), len(self.order) * self.keys.size):
+            errors = np.zeros((len(rows), len(self.order)))
+            for fold, penalties in enumerate(self.penalties[:-1, self.order]):
+                predicted = self._fits(fold, y[rows], penalties)[1] @ self.split.test_X[fold].T
+                errors += np.sum(((y[rows] @ self.split.test[fold])[:, None] - predicted) ** 2, 2)
+            best = self.order[errors.argmin(axis=1)]
+            keys[rows] = np.c_[self._fits(-1, y[rows], self.penalties[-1, best, None])[0][:, 0], best]
+        return keys
+
+    def details(self, x: Array, keys: Array) -> Mapping[str, Array]:
+        y, best = self.candidates.reduce(x.astype(float)), keys[:, -1]
+        b = self._fits(-1, y, self.penalties[-1, best, None])[1][:, 0] * self.candidates.noise.sigma
+        return {"penalty": self.given[best], "signs": keys[:, :-1], "coefficients": b}
+
+    def along(self, keys: Array, lines: Lines) -> Pieces:
+        steps = np.broadcast_to(lines.steps, (*lines.shape, lines.origin.shape[1]))
+        residual = np.zeros_like(lines.origin) if lines.residual is None else lines.residual
+        found = []
+        for part in blocks(np.arange(np.prod(lines.shape)), 32 * self.penalties.size):
+            if self._table.slopes.size > MAX_REMEMBERED or lines.rss is None:
+                self._table, self._starts = FaceTable(self.split), {}
+            rows, targets = np.unravel_index(part, lines.shape)
+            vectors = np.stack([lines.origin[rows], steps[rows, targets], residual[rows]], axis=1)
+            paths = Paths.of(lines, part)
+            which, *ends = self._lost(paths, vectors, keys[rows])
+            lower, upper = (rounded(paths.distance(which, at), paths.length[which]) for at in ends)
+            lost = walking.two_sided(walking.collected(which, lower, upper, len(paths.stop)))
+            found.append(complement(lost))
+        return Pieces.joined(found) if found else Pieces.whole((0,))
+
+    def _first_faces(self, vectors: Array) -> Array:
+        """(lines, folds, penalties). Arcs come back to the same lines, so the fits are kept."""
+        origins = {origin.tobytes(): origin for origin in vectors[:, 0]}
+        if new := [name for name in origins if name not in self._starts]:
+            y = np.array([origins[name] for name in new])
+            fits = [self._fits(fold, y, own)[0] for fold, own in enumerate(self.penalties[:-1])]
+            self._starts |= dict(zip(new, np.stack(fits, axis=1), strict=True))
+        planes = [self._table.plane(own) for own in vectors]
+        planes, first, which = np.unique(planes, return_index=True, return_inverse=True)
+        signs = np.array([self._starts[origin.tobytes()] for origin in vectors[first, 0]])
+        line, fold, _ = np.indices(signs.shape[:3]).reshape(3, -1)
+        faces = self._table.find(np.c_[planes[line], fold, signs.reshape(len(line), -1)])
+        return faces.reshape(signs.shape[:3])[which]
+
+    def _lost(self, paths: Paths, vectors: Array, keys: Array) -> tuple[Array, Array, Array]:
+        """The stretches of the paths on which the key changes: which path, from and to."""
+        table, every, best = self._table, np.arange(len(paths.stop)), np.tile(keys[:, -1], 2)
+        last = np.full(len(keys), len(self.penalties) - 1)
+        final = table.find(np.c_[[table.plane(own) for own in vectors], last, keys[:, :-1]])
+        whole = Homotopy(table, paths, every, self.penalties[-1, best], np.tile(final, 2))
+        stop = np.minimum(whole.ahead(every, np.zeros(len(every)))[0].clip(min=0), paths.stop)
+
+        faces = np.tile(self._first_faces(vectors), (2, 1, 1))
+        path, fold, choice = np.indices(faces.shape).reshape(3, -1)
+        penalties = self.penalties[fold, choice]
+        folds = Homotopy(table, paths, path, penalties, faces.ravel())
+        pieces = walking.walked(folds, stop[path], paths.length[path])
+        forms = table.forms(pieces.value, penalties[pieces.walkers])
+
+        # A contest between the chosen penalty and a rival walks their folds' pieces together.
+        first = np.searchsorted(pieces.walkers, np.arange(faces.size)).reshape(faces.shape)
+        path, rival = np.nonzero(np.arange(len(self.order)) != best[:, None])
+        places = np.stack([first[path, :, rival], first[path, :, best[path]]], axis=1)
+
+        def contest(walkers: Array, at: Array) -> tuple[Array, Array]:
+            own, at = places[walkers], np.minimum(at, stop[path[walkers]])
+            while (passed := pieces.end[own] < at[:, None, None]).any():
+                own += passed
+            places[walkers], (theirs, ours) = own, forms[own].sum(axis=2).swapaxes(0, 1)
+            lead = rounded(theirs - ours, np.abs(ours), PARALLEL / 10)
+            return pieces.end[own].min(axis=(1, 2)) - at, lead
+
+        leads, rank = walking.walked(contest, stop[path], paths.length[path]), np.argsort(self.order)
+        path, rival = path[leads.walkers], rival[leads.walkers]
+        leads.value[~leads.value.any(axis=(1, 2)) & (rank[rival] < rank[best[path]]), 0, 0] = -1
+        which, lower, upper = paths.negative(path, leads.value, leads.start, leads.end)
+        return np.r_[path[which], every], np.r_[lower, stop], np.r_[upper, paths.stop]
+
+    def is_possible(self, label: Label) -> bool:
+        return self.candidates.is_independent(np.asarray(label)[: self.keys.size] != 0)
+
+    def log_floor(self, event: Event, typical: Array, effort: Effort) -> Quantity:
+        """Every π falls to zero but those of the empty support, which are constant."""
+        if self.vanishes:
+            return NO_FLOOR
+        empty = Truth(self.candidates.truth, 0 * typical[0], self._enters, effort)
+        return empty.cloud(np.array(False)).log_probability
+
+    def _enters(self, y: Array) -> Array:
+        return self.select(y)[:, :-1].any(axis=1)
