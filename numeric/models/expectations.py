@@ -27,11 +27,12 @@ from postselect.numeric.models.compiled import Compiled
 from postselect.symbolic.errors import ConvergenceError, DerivationError, InputError
 from postselect.symbolic.models.corners import corners
 from postselect.symbolic.models.draws import INDEX, VALUE
+from postselect.symbolic.models.families import law_of
 
 Rows = slice | Array
 """Which observations the last axis follows. An array of indices may repeat them."""
 
-Integrand = Callable[[Array, slice], Sequence[Array]]
+Integrand = Callable[[Array, Rows], Sequence[Array]]
 """From nodes (q, r), and which r observations they belong to, to several functions' values."""
 
 LEVELS = range(3, 12)
@@ -223,6 +224,10 @@ class Observations:
 
         By Poisson's summation formula the error is exp(−π²·rise²).
         """
+        density = self.numeric.model.draws
+        if self.width.max() > 10 * MOST_TERMS and density is not None and law_of(density):
+            # Its moment rules are exact, where these logarithms would need many more digits.
+            raise QuadratureError("the distribution spreads over too many values to sum")
         rise = float(-log(tolerance(self.theta) / 1e6)) ** 0.5 / np.pi
         # It moves with the level, so that a function that is not smooth shows as an error.
         middle = np.pi * rise**2 + level / 2

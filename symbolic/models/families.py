@@ -107,6 +107,24 @@ def _parabola(expr: sp.Expr) -> tuple[sp.Expr, sp.Expr] | None:
 
 
 def _on_the_line(term: sp.Expr) -> Law | None:
+    """A location stays whole: multiplied out, it would leave a scale that only cancels exactly."""
+    shifts: dict[sp.Expr, sp.Expr] = {}
+
+    def with_plain_shift(total: sp.Expr) -> sp.Expr:
+        shift, moving = total.as_independent(VALUE, as_Add=True)
+        slope, rest = moving.as_independent(VALUE, as_Add=False)
+        if rest != VALUE or shift.is_Atom:
+            return total
+        return slope * (VALUE + shifts.setdefault(shift / slope, sp.Dummy(real=True)))
+
+    law = _of_plain_location(term.replace(lambda node: node.is_Add, with_plain_shift))
+    back = {name: shift for shift, name in shifts.items()}
+    return law and Law(
+        law.kind, tuple(sp.Tuple(*law.shape).xreplace(back)), law.value.xreplace(back)
+    )
+
+
+def _of_plain_location(term: sp.Expr) -> Law | None:
     if parabola := _parabola(term):
         return Law("norm", (), parabola[0] + sp.sqrt(-1 / parabola[1]) * Z)
     terms = _collect(term)

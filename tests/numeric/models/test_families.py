@@ -190,3 +190,23 @@ def test_trials_as_a_covariate_of_a_beta_binomial():
     theta = ps.fit(model, wins, {m: trials}).theta
     nearby = theta * (1 + 1e-4 * np.r_[np.zeros((1, 2)), np.eye(2), -np.eye(2)])
     assert np.argmax([ss.betabinom(trials, *at).logpmf(wins).sum() for at in nearby]) == 0
+
+
+@pytest.mark.parametrize(
+    ("noise", "reference"),
+    [
+        (stats.StudentT("y", 2), ss.t(2)),
+        (stats.Logistic("y", 0, 1), ss.logistic()),
+        (stats.Laplace("y", 0, 1), ss.laplace()),
+        (stats.Cauchy("y", 0, 1), ss.cauchy()),
+    ],
+)
+def test_draws_around_a_peak_far_from_the_origin(noise, reference):
+    places, levels = 3000 + 10.0 * np.arange(120), np.random.default_rng(0).random((2, 120))
+    variable = k + a / (1 + (z - b) ** 2 / 2.5) + 0.28 * noise
+    numeric = NumericModel(Model.iid(variable, 120, [k, a, b], covariates={z: places}), {})
+    errors = (
+        numeric.sample(np.array([8, 3, 3900.0]), levels) - 8 - 3 / (1 + (places - 3900) ** 2 / 2.5)
+    )
+    # A symmetric law may be drawn by its mirror image.
+    assert np.abs(errors) == pytest.approx(0.28 * np.abs(reference.ppf(levels)), rel=1e-9)
