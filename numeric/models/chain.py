@@ -124,6 +124,7 @@ class Design(Predictor):
         rows = [
             row
             for block, column in zip(self.slopes, columns, strict=True)
+            if numeric.widths[block]
             for row in column.reshape(-1, numeric.widths[block]).T
         ]
         return self._stacked([offset])[0], self._stacked(rows) if rows else np.zeros((0, 1))

@@ -302,6 +302,7 @@ class _Search:
                 self._climbed(part.reshape(-1, part.shape[2]), np.repeat(self.rows, part.shape[1]))
                 for part in (np.hstack(starts), scattered)
             )
+            near, far = (part.at(~self._has_collapsed(part, best)) for part in (near, far))
             tops, fresh = Tops.joined([tops, near, far]), [*fresh, far]
             is_stable = np.all(self.best(tops).heights < best.heights + 1e-6)
             if not self.thorough or (is_stable and self._hits(tops, Tops.joined(fresh)).min() >= 3):
@@ -316,10 +317,16 @@ class _Search:
                 )
         return tops
 
+    def _has_collapsed(self, tops: Tops, best: Tops) -> Array:
+        """Which climbs shrank a scale to nothing, as a mixture's part always can on one datum."""
+        is_scale = self.numeric.limits[:, 0] == 0
+        is_nothing = is_scale & (tops.theta < 1e-6 * best.theta[tops.rows])
+        return is_nothing.any(axis=1) & ~tops.converged & best.converged[tops.rows]
+
     def _hits(self, tops: Tops, fresh: Tops) -> Array:
         """How many of the `fresh` climbs reached the best of each row."""
         top = self.best(tops).heights[fresh.rows]
-        return np.bincount(fresh.rows, fresh.heights > top - 1e-6 * (1 + np.abs(top)))
+        return np.bincount(fresh.rows, fresh.heights > top - 1e-6 * (1 + np.abs(top)), len(self.x))
 
 
 def _pieces(places: Array, size: int) -> list[Array]:
