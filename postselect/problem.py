@@ -392,7 +392,7 @@ def _infinite(size: int, shape: tuple[int, ...]) -> Total:
 
     return Total(
         parts={"matrix": Quantity(np.array(np.inf)), "bias": Quantity(np.full(size, np.nan))},
-        lift=Lift(lambda bias: bias.reshape(shape), matrix, trace=np.float64),
+        lift=Lift(lambda bias: bias.reshape(shape), matrix, trace=np.sum),
         route=Route("the shape of the regions, or of the errors' tails", 0),
     )
 

@@ -172,7 +172,7 @@ class Known(Sampled):
             found = evaluate(model.model, self.truth.model, None, values, truth.effort.dps)
             if "sampling" not in found.method:
                 parts = found.pseudo_true, found.A, found.B, found.matrix
-                batch = (Quantity(part[None]) for part in parts)
+                batch = (Quantity(np.asarray(part)[None]) for part in parts)
                 return dict(zip(PARTS, batch, strict=True)), Route(found.method, found.accuracy)
         return None
 

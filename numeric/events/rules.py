@@ -79,7 +79,7 @@ class Sampling(Selector):
         null, length = (np.broadcast_to(part, lines.shape) for part in (lines.null, lines.length))
         found = [
             # A step too small to change x says only that x is on the edge.
-            rounded(self.line(keys[i], lines.origin[i], steps[i, j], null[i, j]), length[i, j])
+            rounded(self.line(keys[i], lines.origin[i], steps[i, j], null.item(i, j)), length[i, j])
             for i, j in np.ndindex(lines.shape)
         ]
         each = [Pieces(*ends.T) for ends in found]
@@ -253,7 +253,7 @@ class RuleSelector(Sampling):
 
     @property
     def is_corrected(self) -> bool:  # type: ignore[override]
-        return any(self.event(key).is_corrected for key in np.arange(self.keys.size))
+        return any(self.event(np.array(k)).is_corrected for k in range(self.keys.size))
 
     @property
     def has_exact_moments(self) -> bool:  # type: ignore[override]

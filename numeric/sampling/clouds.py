@@ -7,7 +7,7 @@ numbers come instead from a proposal fitted to the points that did, with importa
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING
 
@@ -49,7 +49,7 @@ class Cloud:
     log_weights: Array
     scrambling: Array
 
-    def __getitem__(self, rows: Array) -> Cloud:
+    def __getitem__(self, rows: Array | slice) -> Cloud:
         parts = (self.normals, self.x, self.log_weights, self.scrambling)
         return Cloud(self.model, self.anchor, self.base, *(part[rows] for part in parts))
 
@@ -60,9 +60,8 @@ class Cloud:
         """The pooled cloud for 0, and one scrambling on its own for 1 to SCRAMBLINGS."""
         if index == 0:
             return self
-        part = self[np.arange(*np.searchsorted(self.scrambling, [index - 1, index]))]
-        part.log_weights[:] += np.log(SCRAMBLINGS)
-        return part
+        part = self[slice(*np.searchsorted(self.scrambling, [index - 1, index]))]
+        return replace(part, log_weights=part.log_weights + np.log(SCRAMBLINGS))
 
     @cached_property
     def log_mass(self) -> float:
@@ -209,7 +208,7 @@ def sobol_normals(samples: int, size: int, rng: np.random.Generator) -> Array:
     return ndtri(levels, out=levels)
 
 
-@lru_cache(maxsize=4)
+@lru_cache(maxsize=3)
 def _sobol(count: int, size: int) -> Array:
     from scipy.stats import qmc
 

@@ -20,7 +20,7 @@ from postselect.numeric.selection import bounds
 from postselect.numeric.selection.fits import normalisers
 from postselect.numeric.selection.keys import ByLabel, Label, Lookup, Masks
 from postselect.numeric.selection.results import Result
-from postselect.numeric.selection.selector import NO_FLOOR, Selector
+from postselect.numeric.selection.selector import NO_FLOOR, Event, Selector
 from postselect.numeric.selection.weights import log_chance, truths
 from postselect.symbolic.errors import DerivationError, InputError
 from postselect.symbolic.matrices.trees import replaced
@@ -123,7 +123,8 @@ def _values(
     phi: Array | None,
     dps: int | None,
 ) -> dict[str, Quantity]:
-    candidates, effort, found = selector.candidates, Effort(dps), {}
+    candidates, effort = selector.candidates, Effort(dps)
+    found: dict[str, Quantity] = {}
     route = _AsStated if candidates.is_stated else _ByMoments
     numbers = route(selector, label, x, effort)
     log_z = Replicated(formulas.constant(0 * theta.sum(axis=1), theta))
@@ -150,7 +151,7 @@ class _AsStated:
         candidate, _, values = selector.statement(label)
         self.model = NumericModel(candidate.model, {**values, **candidate.values})
 
-    def _event(self, y: Array) -> Any:
+    def _event(self, y: Array) -> Event:
         return next(self.selector.events(self.label[None], y[None]))[1]
 
     def _floor(self, y: Array, interpretation: str) -> Quantity:

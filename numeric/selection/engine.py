@@ -34,6 +34,8 @@ from postselect.numeric.selection.weights import Weights, truths
 if TYPE_CHECKING:
     from postselect.numeric.selection.derivation import Derivation
 
+LONG_DATA = 16
+
 
 class Engine(Solver):
     def __init__(self, selector: Selector) -> None:
@@ -149,7 +151,14 @@ class Engine(Solver):
                 return unselected, Weights.at(selector, placement.point, effort), effort
             if selector.listed(placement.point) is None:
                 run = partial(risks.total, selector, interpretation, False, None)
+        elif self._is_costly(effort) and interpretation != "naive":
+            # The same error could take many times the samples that the naive bound does.
+            effort = self._sum(placement, "naive", effort)[2]
         return refined(run, selector, placement, effort, samples)
+
+    def _is_costly(self, effort: Effort) -> bool:
+        is_sampled = self.selector.route.is_sampled and effort.samples is None
+        return is_sampled and self.candidates.is_stated and self.size > LONG_DATA
 
     def _unselected(self) -> Total | None:
         if (found := self.selector.unselected()) is None:

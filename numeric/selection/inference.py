@@ -40,7 +40,8 @@ def infer(
         targets = [part_names(each) for each in targets]
     selected = solver.keys.selected(keys)
     groups = [_studentised(solver, *group) for group in solver.targets(x, keys, contrasts)]
-    df, pivot = groups[0][0].df if groups else None, solver.pivot
+    df = groups[0][0].df if groups else None
+    pivot: Pivot = solver.pivot
     if is_hybrid:
         pivot = _hybrid(solver, x, chosen, contrasts)
         groups = [

@@ -8,6 +8,7 @@ import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import combinations, product
 from math import comb
 from typing import Generic, NoReturn, TypeVar, overload
@@ -145,14 +146,8 @@ class Keys(ABC):
         """All keys, unless they are more than `most`."""
 
     @abstractmethod
-    def _lookup(self, build: Callable[[Label], T]) -> ByLabel[T]: ...
-
     def lookup(self, build: Callable[[Label], T], dps: int | None = None) -> ByLabel[T]:
-        def at_precision(label: Label) -> T:
-            with working_digits(dps):
-                return build(label)
-
-        return self._lookup(at_precision)
+        """Items that are built when they are asked for, at that precision."""
 
     def matching(self, keys: Array, label: Label) -> Array:
         """Which of the keys the label stands for."""
@@ -192,8 +187,8 @@ class Indices(Keys):
     def every(self, most: float) -> Array | None:
         return np.arange(self.count) if self.count <= most else None
 
-    def _lookup(self, build: Callable[[Label], T]) -> Lookup[T]:
-        return Lookup(self.count, build)
+    def lookup(self, build: Callable[[Label], T], dps: int | None = None) -> Lookup[T]:
+        return Lookup(self.count, partial(_at_precision, build, dps))
 
 
 class Orders(Indices):
@@ -242,8 +237,8 @@ class Masks(Keys):
     def allows(self, label: Label) -> bool:
         return self.kept is None or np.count_nonzero(label) == self.kept
 
-    def _lookup(self, build: Callable[[Label], T]) -> ByMask[T]:
-        return ByMask(self, build)
+    def lookup(self, build: Callable[[Label], T], dps: int | None = None) -> ByMask[T]:
+        return ByMask(self, partial(_at_precision, build, dps))
 
 
 class Signs(Masks):
@@ -272,6 +267,11 @@ class Signs(Masks):
         if label.sum() > MAX_SIGNED:
             return None
         return _choices([(-1, 1) if kept else (0,) for kept in label])
+
+
+def _at_precision(build: Callable[[Label], T], dps: int | None, label: Label) -> T:
+    with working_digits(dps):
+        return build(label)
 
 
 def _choices(each: Sequence[tuple[int, ...]]) -> Array:

@@ -83,8 +83,8 @@ def _strata(
             continue
         behind += share
         is_skipped = msl is not None and behind * truth.samples <= 1
-        cloud = None if is_skipped else event.points(truth, share)
-        yield place, share, cloud, keys.repeat(len(cloud or ()))
+        points = None if is_skipped else event.points(truth, share)
+        yield place, share, points, keys.repeat(len(points or ()))
 
 
 def _mean(

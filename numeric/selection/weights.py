@@ -75,8 +75,9 @@ class Weights:
 
     @classmethod
     def at(cls, selector: Selector, point: Array, effort: Effort) -> "Weights":
-        pending, blocks = truths(selector, point, effort), []
-        while pending and not (blocks and not blocks[0].route.is_sampled):
+        pending = truths(selector, point, effort)
+        blocks = [cls.of(selector, pending.pop())]
+        while pending and blocks[0].route.is_sampled:
             blocks.append(cls.of(selector, pending.pop()))
         return cls.mean(blocks)
 
@@ -92,7 +93,7 @@ class Weights:
             return p.map(keys.matching(self.keys, label).__matmul__)
 
         def error(chances: Quantity) -> Array:
-            return np.maximum(0 if chances.se is None else chances.se, self.resolution)
+            return np.maximum(chances.error, self.resolution)
 
         def log(label: Label) -> float:
             if (found := chance(label)).value > 1e-290 and error(found) <= LOG_ERROR * found.value:
@@ -132,7 +133,7 @@ def log_chance(selector: Selector, label: Label, truth: Truth) -> Quantity:
 def resolved(log_p: Quantity, tolerance: float) -> Quantity:
     """The log of the sum of these probabilities, if its standard error is within `tolerance`."""
     total = Quantity.through(lambda logs: np.logaddexp.reduce(logs, initial=-np.inf), log_p)
-    if total.value > -np.inf and (total.se or 0) <= tolerance:
+    if total.value > -np.inf and total.error <= tolerance:
         return total
     raise ConvergenceError(
         "this support is too unlikely here for the samples to resolve; raise samples=, or ask for "

@@ -76,11 +76,11 @@ class Recipe:
         import numpy as np
         import pandas as pd
 
-        size, arguments = len(data), {}
-        supplied = {"SIZE": size, "IS_COMPLEX": np.iscomplexobj(data) or None}
+        size, arguments = len(data), dict[str, Any]()
+        supplied: dict[str, Any] = {"SIZE": size, "IS_COMPLEX": np.iscomplexobj(data) or None}
         supplied |= {"DESIGN": pd.DataFrame(design[0], columns=design[1])} if design else {}
         for key, option in self.arguments.items():
-            value = supplied.get(option.kind.name, settings.get(key))
+            value: Any = supplied.get(option.kind.name, settings.get(key))
             if value is None and key in self.required:
                 raise InputError(f"{self.name} needs {flag(key)}")
             if option.kind.name in ("PER_ENTRY", "COVARIANCE") and np.ndim(value):
