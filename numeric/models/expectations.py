@@ -32,7 +32,7 @@ from postselect.symbolic.models.families import law_of
 Rows = slice | Array
 """Which observations the last axis follows. An array of indices may repeat them."""
 
-Integrand = Callable[[Array, Rows], Sequence[Array]]
+Integrand = Callable[[Array, slice], Sequence[Array]]
 """From nodes (q, r), and which r observations they belong to, to several functions' values."""
 
 LEVELS = range(3, 12)
@@ -321,7 +321,7 @@ class Observations:
             raise InputError("these values are outside the distribution's range of parameters")
         return totals[1:] / totals[0], totals[0], error
 
-    def _converged(self, f: Integrand, draws: Rows, cuts: Array | None) -> tuple[Array, float]:
+    def _converged(self, f: Integrand, draws: slice, cuts: Array | None) -> tuple[Array, float]:
         last, aim, errors = None, max(tolerance(self.theta), 1e3 * self._rounding), [np.inf] * 2
         for level in LEVELS:
             x, weights, is_open = self.nodes(level, draws, cuts)
