@@ -49,3 +49,4 @@ from .bounds import crb as crb
 from .bounds import mcrb as mcrb
 from .bounds import barankin as barankin
 from .verification import verify as verify
+from .problems.forward_stepwise import forward_stepwise as forward_stepwise
