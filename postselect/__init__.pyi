@@ -50,3 +50,4 @@ from .bounds import mcrb as mcrb
 from .bounds import barankin as barankin
 from .verification import verify as verify
 from .problems.forward_stepwise import forward_stepwise as forward_stepwise
+from .problems.matching_pursuit import matching_pursuit as matching_pursuit
