@@ -51,3 +51,4 @@ from .bounds import barankin as barankin
 from .verification import verify as verify
 from .problems.forward_stepwise import forward_stepwise as forward_stepwise
 from .problems.matching_pursuit import matching_pursuit as matching_pursuit
+from .problems.best_subset import best_subset as best_subset
