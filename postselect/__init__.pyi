@@ -53,3 +53,4 @@ from .problems.forward_stepwise import forward_stepwise as forward_stepwise
 from .problems.matching_pursuit import matching_pursuit as matching_pursuit
 from .problems.best_subset import best_subset as best_subset
 from .problems.benjamini_hochberg import benjamini_hochberg as benjamini_hochberg
+from .problems.lasso_cv import lasso_cv as lasso_cv
