@@ -49,8 +49,8 @@ from .bounds import crb as crb
 from .bounds import mcrb as mcrb
 from .bounds import barankin as barankin
 from .verification import verify as verify
-from .problems.lasso_cv import lasso_cv as lasso_cv
 from .problems.forward_stepwise import forward_stepwise as forward_stepwise
 from .problems.matching_pursuit import matching_pursuit as matching_pursuit
 from .problems.best_subset import best_subset as best_subset
 from .problems.benjamini_hochberg import benjamini_hochberg as benjamini_hochberg
+from .problems.lasso_cv import lasso_cv as lasso_cv
