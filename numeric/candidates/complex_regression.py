@@ -210,7 +210,16 @@ class InParts(Solver):
         )
 
     def estimate(self, x: Array, interpretation: str, effort: Effort) -> Estimate:
-        real, lookup = self.real.estimate(stack_parts(x), interpretation, effort), self.keys.lookup
+        return self._joined(self.real.estimate(stack_parts(x), interpretation, effort), effort)
+
+    def estimate_given(
+        self, x: Array, keys: Array | None, interpretation: str, effort: Effort
+    ) -> Estimate:
+        real = self.real.estimate_given(stack_parts(x), keys, interpretation, effort)
+        return self._joined(real, effort)
+
+    def _joined(self, real: Estimate, effort: Effort) -> Estimate:
+        lookup = self.keys.lookup
         theta = lookup(lambda label: _joined_parameters(real.theta.at(label)), effort.dps)
         found = replace(real, phi=join_parts(real.phi), theta=theta)
         if real.phi_se is None:
@@ -236,6 +245,13 @@ class InParts(Solver):
     ) -> Iterator[tuple[Targets, Region]]:
         parts = None if contrasts is None else in_parts(contrasts)
         return self.real.targets(stack_parts(x), keys, parts)
+
+    def target_values(self, x: Array, keys: Array, contrasts: Array | None) -> Iterator[Targets]:
+        parts = None if contrasts is None else in_parts(contrasts)
+        return self.real.target_values(stack_parts(x), keys, parts)
+
+    def softened(self, scale: float) -> InParts:
+        return InParts(self.real.softened(scale), self.noise, self.sigma)
 
     def chosen(self, key: Array) -> Chosen:
         both = self.real.chosen(key)
