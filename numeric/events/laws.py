@@ -11,7 +11,7 @@ import numpy as np
 from postselect.numeric import formulas
 from postselect.numeric.arrays import Array, is_exact
 from postselect.numeric.newton import Jet
-from postselect.numeric.sampling.clouds import Cloud, scores
+from postselect.numeric.sampling.clouds import Cloud
 from postselect.numeric.sampling.tilting import most_samples
 from postselect.numeric.selection.selector import Assumed
 
@@ -129,5 +129,5 @@ class PointLaw:
         _, mean, hessian = self.likelihood(theta, np.arange(1))
         if not theta.size:
             return mean, hessian, hessian
-        centred = scores(self.assumed.model, self.cloud.x, theta[0]) - mean
+        centred = self.assumed.model.scores(self.cloud.x, theta[0]) - mean
         return mean, (centred.T * self.cloud.weights @ centred)[None], hessian

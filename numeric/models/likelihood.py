@@ -140,6 +140,11 @@ class Likelihood(Compiled):
             score, hessian = score.reshape(*value.shape, d), hessian.reshape(*value.shape, d, d)
         return self._supported(self._admitted(value, theta), x, theta), score, hessian
 
+    def scores(self, x: Array, theta: Array) -> Array:
+        """(points, d), without the Hessian at each point, which a model with a corner lacks."""
+        found = self.function(self.model.score, [self.model.data])(theta, x)
+        return np.real(found).reshape(len(x), self.dimension)
+
     def objective(self, x: Array) -> tuple[Value, Objective]:
         """The log-likelihood of each row of x (b, N) but for a constant: alone, and as a jet."""
         chain, d = self._smooth_chain, self.dimension

@@ -119,7 +119,7 @@ def _aligned(normals: Array, model: NumericModel, theta: Array) -> Array:
     stated, (size, d) = model.model, (normals.shape[1], model.dimension)
     if stated.cov is None or stated.cov.has(*stated.blocks) or not 0 < 2 * d <= size <= MAX_TURNED:
         return normals
-    units = scores(model, model.from_normals(theta, np.eye(size + 1, size, -1)), theta)
+    units = model.scores(model.from_normals(theta, np.eye(size + 1, size, -1)), theta)
     if not np.isfinite(units).all():
         return normals
     # Householder's reflections, as LAPACK's QR leaves them.
@@ -129,12 +129,6 @@ def _aligned(normals: Array, model: NumericModel, theta: Array) -> Array:
         for rows in np.array_split(normals, SCRAMBLINGS):
             rows -= np.outer(weights[j] * (rows @ axis), axis)
     return normals
-
-
-def scores(model: NumericModel, x: Array, theta: Array) -> Array:
-    """(points, d), without the Hessian at each point, which a model with a corner also lacks."""
-    found = model.function(model.model.score, [model.model.data])(theta, x)
-    return np.real(found).reshape(len(x), model.dimension)
 
 
 def reach(

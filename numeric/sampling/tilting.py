@@ -15,7 +15,7 @@ from postselect.numeric.arrays import Array
 from postselect.numeric.newton import Jet
 from postselect.numeric.quantities import NUDGE, SCRAMBLINGS
 from postselect.numeric.sampling import clouds
-from postselect.numeric.sampling.clouds import Cloud, scores
+from postselect.numeric.sampling.clouds import Cloud
 
 if TYPE_CHECKING:
     from postselect.numeric.models.model import NumericModel
@@ -75,7 +75,7 @@ class Tilting:
     @cached_property
     def metric(self) -> Array:
         """The score's covariance, which says how fast the weights spread as θ moves."""
-        return np.atleast_2d(np.cov(scores(self.model, self._witnesses, self.anchor), rowvar=False))
+        return np.atleast_2d(np.cov(self.model.scores(self._witnesses, self.anchor), rowvar=False))
 
     def distance(self, theta: Array) -> Array:
         """About the standard deviation of the log weights at θ."""
@@ -106,7 +106,7 @@ class Tilting:
     @cached_property
     def _at_anchor(self) -> tuple[Array, Array]:
         """The log pdf at each point; and the scores, less the first, as (d, points)."""
-        score = scores(self.model, self.points.x, self.anchor)
+        score = self.model.scores(self.points.x, self.anchor)
         return self.model.log_pdf(self.points.x, self.anchor), np.ascontiguousarray(
             (score - score[0]).T
         )

@@ -12,7 +12,7 @@ import numpy as np
 from postselect.numeric.arrays import Array
 from postselect.numeric.quantities import NUDGE, SCRAMBLINGS, Quantity
 from postselect.numeric.routes import SAMPLING, BarelyReached
-from postselect.numeric.sampling.clouds import Cloud, scores
+from postselect.numeric.sampling.clouds import Cloud
 from postselect.numeric.selection import bounds, infinite
 from postselect.numeric.selection.fits import estimates
 from postselect.numeric.selection.keys import Masks, by_key
@@ -112,7 +112,7 @@ def _mean(
     # Each scrambling also carries, to first order, its own share of the error in π_k.
     noise = 0 if nudged is None else (moments(nudged) - each) / NUDGE
     if as_bound:
-        rest = _unexplained(root * errors, root, scores(truth.model, cloud.x, truth.phi), keys)
+        rest = _unexplained(root * errors, root, truth.model.scores(cloud.x, truth.phi), keys)
         each[:, 1:] -= sums(rest, rest)
     if as_change:
         each -= moments(_errors(selector, cloud, keys, truth, "naive")[0])

@@ -175,6 +175,8 @@ def _recipe_of(context: click.Context, parameter: click.Parameter, given: str) -
     names = [given] if given in NAMES else [name for name in NAMES if name.split("_")[0] == given]
     if len(names) != 1:
         raise InputError(f"there is no problem {given!r}; choose from {', '.join(NAMES)}")
+    if reason := getattr(import_module(f"postselect.problems.{names[0]}"), "PYTHON_ONLY", ""):
+        raise InputError(f"{names[0]} has no command, as {reason}; call ps.{names[0]} in Python")
     return recipe(names[0])
 
 
