@@ -188,7 +188,14 @@ class _TestPoints:
             )
         method, none = f"the CRB, by {crb.method}", np.empty((0, len(self.theta)))
         return BarankinEvaluation(
-            crb.matrix, crb.pseudo_true, crb.A, crb.B, method, crb.accuracy, none
+            crb.matrix,
+            crb.pseudo_true,
+            crb.A,
+            crb.B,
+            method,
+            crb.accuracy,
+            none,
+            is_sampled=crb.is_sampled,
         )
 
     def _log_moments(self, moment: RatioMoments, offsets: Array) -> tuple[Array, Array]:

@@ -257,7 +257,8 @@ class _Misspecified:
             of = real(self.numeric.function(slope_of(of, self.numeric.model))(theta[0]))
             of = of.reshape(-1, len(B))
         method = f"{route.method}, with the pseudo-true vector by optimisation"
-        details = Evaluation(B, theta[0], A * pair.copies, B * pair.copies, method, 0)
+        totals = A * pair.copies, B * pair.copies
+        details = Evaluation(B, theta[0], *totals, method, 0, is_sampled=route.is_sampled)
         found = projected(projection, of, B / pair.copies, self.numeric.names, details)
         if isinstance(route, SampledMoments) and found.failure is None:
             parts = [

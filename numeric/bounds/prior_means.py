@@ -15,6 +15,7 @@ from postselect.numeric.models.arithmetic import floats
 from postselect.numeric.models.expectations import Observations, QuadratureError, tolerance
 from postselect.numeric.models.heavy_tails import unseen_share
 from postselect.numeric.models.information import TOLERABLE
+from postselect.numeric.routes import Route
 
 Rule = tuple[Array, Array]
 """Nodes and their probabilities."""
@@ -22,6 +23,9 @@ Function = Callable[[Array], Array]
 Inside = Callable[[Array, Array, Array], Array]
 """From nodes, their weights and the coordinates in use, to the nodes that may be evaluated."""
 
+CLOSED_MOMENTS = Route("closed-form moments")
+QUADRATURE = Route("quadrature over the prior")
+SAMPLING = Route("sampling over the prior", is_sampled=True)
 MOST_NODES = {True: 2**17, False: 2**11}
 """By whether one node is cheap."""
 REPLICATES = 16
@@ -68,8 +72,8 @@ class Axis:
 
 def prior_mean(
     f: Function, axes: Sequence[Axis], is_cheap: bool, inside: Inside | None
-) -> tuple[Array, Array, str]:
-    """E f (…, m, n) for f from nodes (q, axes), its relative error (…), and the rule's name."""
+) -> tuple[Array, Array, Route]:
+    """E f (…, m, n) for f from nodes (q, axes), its relative error (…), and the rule."""
     middle = np.array([axis.quantile(np.array(0.6)) for axis in axes])
     most, aim = MOST_NODES[is_cheap], tolerance(middle) * 50
     used, rough = _survey(f, axes, inside, most // 64)
@@ -90,7 +94,7 @@ def prior_mean(
 
     if not len(used):
         value = f(middle[None])[0]
-        return value, np.full(value.shape[:-2], float(aim) / 1000), "closed-form moments"
+        return value, np.full(value.shape[:-2], float(aim) / 1000), CLOSED_MOMENTS
     moving, best = [axes[k] for k in used], None
     for rules in _families(moving, most, middle.dtype == object):
         last = None
@@ -102,19 +106,13 @@ def prior_mean(
                 if best is None or error.max() < best[1].max():
                     best = total, error
                 if error.max() < aim:
-                    return (
-                        total,
-                        np.maximum(error / 100, float(aim) / 1000),
-                        "quadrature over the prior",
-                    )
+                    return total, np.maximum(error / 100, float(aim) / 1000), QUADRATURE
             last = total
     if best is not None and best[1].max() < TOLERABLE / 100:
-        return *best, "quadrature over the prior"
+        return *best, QUADRATURE
     if len(used) == 1 or middle.dtype == object:
         raise QuadratureError("the mean over the prior does not settle, and may be infinite")
-    return *_sampled(
-        f, moving, middle, used, most // 4 // REPLICATES, inside
-    ), "sampling over the prior"
+    return *_sampled(f, moving, middle, used, most // 4 // REPLICATES, inside), SAMPLING
 
 
 def _relative(error: Array, size: Array) -> Array:

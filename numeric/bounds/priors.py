@@ -8,7 +8,7 @@ import numpy as np
 import sympy as sp
 
 from postselect.numeric.arrays import Array, is_exact, to_mpmath
-from postselect.numeric.bounds.prior_means import Axis, prior_mean
+from postselect.numeric.bounds.prior_means import CLOSED_MOMENTS, Axis, prior_mean
 from postselect.numeric.bounds.projection import (
     Attempt,
     Projection,
@@ -103,16 +103,16 @@ def _attempt(
         return np.broadcast_to(found, (len(z), *shape, *found.shape[-2:]))
 
     if model.is_linear_gaussian:
-        (J, error), method = fisher(model, values, digits), "closed-form moments"
+        (J, error), route = fisher(model, values, digits), CLOSED_MOMENTS
     else:
         is_cheap = not digits and (model.mean is not None or has_formula())
-        J, error, method = prior_mean(information, joint.axes, is_cheap, joint.require_inside)
+        J, error, route = prior_mean(information, joint.axes, is_cheap, joint.require_inside)
     gradient = None
     if of is not None:
         gradient, more, how = prior_mean(slope, joint.axes, not digits, None)
-        error, method = np.maximum(error, more), how if "sampling" in how else method
+        error, route = np.maximum(error, more), how if how.is_sampled else route
     total = J + joint.information
-    details = Evaluation(total, None, -total, total, method, 0)
+    details = Evaluation(total, None, -total, total, route.method, 0, is_sampled=route.is_sampled)
     return projected(
         Projection.of(total, np.maximum(error, joint.error)), gradient, None, numeric.names, details
     )

@@ -157,7 +157,7 @@ def settled(
     digits = dps and dps + 15
     found = run(values, digits)
     matrix, error = np.array(found.matrix), np.array(found.error)
-    is_sampled = "sampling" in found.details.method
+    is_sampled = found.details.is_sampled
     if not (dps or is_sampled) and (pending := ~(error <= goal)).any():
         digits = 25
         found = run(picked(values, pending) if swept(values) else values, digits)

@@ -170,7 +170,7 @@ class Known(Sampled):
             near = self.assumed.preimage(truth.phi.astype(float), np.ones((1, model.dimension)))
             values = _by_block(model, near[0]) | model.values | _by_block(self.truth, truth.phi)
             found = evaluate(model.model, self.truth.model, None, values, truth.effort.dps)
-            if "sampling" not in found.method:
+            if not found.is_sampled:
                 parts = found.pseudo_true, found.A, found.B, found.matrix
                 batch = (Quantity(np.asarray(part)[None]) for part in parts)
                 return dict(zip(PARTS, batch, strict=True)), Route(found.method, found.accuracy)

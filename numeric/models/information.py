@@ -1,7 +1,7 @@
 """A bound as numbers, at whatever precision its conditioning calls for."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -52,6 +52,7 @@ class Evaluation(Report):
     B: Array | None
     method: str
     accuracy: float
+    is_sampled: bool = field(default=False, kw_only=True)
 
     shown = ("matrix", "pseudo_true", "A", "B", "method", "accuracy")
 
@@ -145,7 +146,7 @@ def _evaluate(
                 if dps and (assumed.has_floats or (truth or assumed).has_floats):
                     return replace(best, accuracy=1e-15, method=f"{best.method}, from floats")
                 return best if dps else _rounded(best)
-    if best is not None and not dps and (best.accuracy <= TOLERABLE or "sampling" in best.method):
+    if best is not None and not dps and (best.accuracy <= TOLERABLE or best.is_sampled):
         return _rounded(best)
     raise pair.failure
 
@@ -208,7 +209,7 @@ class Pair:
                 work += self.assumed.whole(self.assumed.model.data.rows) ** 3 * 3 * d
             if route is not None and route.observations is not None:
                 work = 10 * (d**2 + 10) * route.observations.rows * route.observations.most_nodes
-            if isinstance(route, SampledMoments) or work > MOST_EXACT_WORK:
+            if (route is not None and route.is_sampled) or work > MOST_EXACT_WORK:
                 return
         yield from ((dps or 20) + more for more in (0, 30, 90)[: 2 if self._is_integrated else 3])
 
@@ -232,7 +233,7 @@ class Pair:
             raise InputError("the model's derivatives are not finite at these values")
         A, B = (A + A.T) / 2, (B + B.T) / 2
         if not self._is_regular(-A, unit + min(float(route.error), 1e-12)):
-            if route.error > 1e-3 and not isinstance(route, SampledMoments):
+            if route.error > 1e-3 and not route.is_sampled:
                 self.failure = QuadratureError("quadrature did not converge")
             return None
         slope = None if self.slope is None else real(self.slope(theta)).reshape(-1, len(theta))
@@ -259,7 +260,8 @@ class Pair:
         self.failure = (QuadratureError if self._is_integrated else ConvergenceError)(
             f"{route.method} only reached a relative error of {accuracy:.0e}; try dps="
         )
-        return Evaluation(matrix, theta, A * self.copies, B * self.copies, method, accuracy)
+        A, B = A * self.copies, B * self.copies
+        return Evaluation(matrix, theta, A, B, method, accuracy, is_sampled=route.is_sampled)
 
     def _pseudo_true(self, route: Moments, digits: int | None) -> Array | None:
         if self.peak is None:

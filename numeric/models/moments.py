@@ -34,6 +34,7 @@ class Moments:
     """Of an assumed model's log-density and its derivatives, under `truth` at `phi`."""
 
     method = "closed-form moments"
+    is_sampled = False
     observations: Observations | None = None
     cost = 1
     """How many log-densities one expected log-density takes."""
@@ -221,6 +222,7 @@ class SampledMoments(Moments):
     """Averages over draws from the truth, where nothing else applies."""
 
     method = "sampling"
+    is_sampled = True
 
     def __init__(self, assumed: NumericModel, truth: NumericModel, phi: Array) -> None:
         super().__init__(assumed, truth, phi)
