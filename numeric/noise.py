@@ -123,7 +123,7 @@ class Noise:
     @property
     def exact_sigma(self) -> Level:
         """σ with all the digits that the user gave."""
-        is_number = not (self.given is None or self.is_unknown or np.ndim(self.given))
+        is_number = not (self.given is None or self.is_unknown or np.ndim(np.asarray(self.given)))
         return self.given if is_number else self.sigma
 
     @property

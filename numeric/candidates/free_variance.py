@@ -33,14 +33,16 @@ EXACT_FIT = 1e-14
 
 
 @cache
-def _stated() -> Candidate:
+def _stated(is_empty: bool) -> Candidate:
     import sympy as sp
 
     from postselect.symbolic.models.model import Model
     from postselect.symbolic.selection.interpretations import Candidate
-    from postselect.symbolic.selection.subspace import H, coefficients
+    from postselect.symbolic.selection.subspace import H, N, coefficients
 
     v = sp.Symbol("v", positive=True)
+    if is_empty:
+        return Candidate(Model.gaussian(sp.ZeroMatrix(N, 1), v, [v]), sp.ZeroMatrix(N, 1))
     return Candidate(Model.gaussian(H * coefficients, v, [coefficients, v]), H * coefficients)
 
 
@@ -59,7 +61,10 @@ class SpanAndVariance(Assumed):
     def Q(self) -> Array:
         """Its rows are the coordinates of the full model's fit."""
         constant = int(self.family.regression.intercept)
-        Q = np.pad(self.span.Q, [(0, 0), (0, constant), (0, constant)])
+        Q = np.pad(
+            self.span.Q[:, : self.family.span.shape[1] - constant],
+            [(0, 0), (0, constant), (0, constant)],
+        )
         if constant:
             Q[:, -1, -1] = 1
         return Q
@@ -98,7 +103,9 @@ class SpanAndVariance(Assumed):
         from postselect.numeric.models.model import NumericModel
         from postselect.symbolic.selection.subspace import H
 
-        return NumericModel(_stated().model, {H: self.jacobian(np.empty(0))[0, :, :-1]})
+        columns = self.jacobian(np.empty(0))[0, :, :-1]
+        values = {**self.family.truth.values, H: columns}
+        return NumericModel(_stated(not columns.size).model, values)
 
 
 class FreeVariance(Candidates):
@@ -210,5 +217,5 @@ class FreeVariance(Candidates):
                 'formulas with sigma="unknown" need the constant as a column of X, not intercept='
             )
         candidate, truth, values = self.regression.statement(label)
-        stated = replace(_stated(), values={H: candidate.values[H]})
+        stated = replace(_stated(self.width(label) == 1), values={H: candidate.values[H]})
         return Statement(stated, truth, {**values, sigma: self.unit})

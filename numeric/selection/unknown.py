@@ -46,16 +46,14 @@ def engine_for(rule: Selector, sees: Sees = Sees.FIT) -> Engine:
 
 
 def _on_arcs(rule: Selector, keys: Array, lines: Lines, among: Array, rss: Rss) -> Pieces:
-    def some(part: Array, rows: Array) -> Array:
-        return part if len(part) == 1 else part[rows]
-
     found, (_, count) = [], lines.shape
     for own in blocks(np.arange(len(among)), 4 * count * lines.origin.shape[1]):
         rows = among[own]
         moved = Lines(
             lines.origin[rows],
-            some(lines.steps, rows),
-            *(np.broadcast_to(part, lines.shape)[rows] for part in (lines.length, lines.null)),
+            lines.steps if len(lines.steps) == 1 else lines.steps[rows],
+            np.broadcast_to(lines.length, lines.shape)[rows],
+            np.broadcast_to(lines.null, lines.shape)[rows],
             Rss(rss.value[own], rss.rate[own]),
             None if lines.residual is None else lines.residual[rows],
         )
@@ -77,6 +75,7 @@ class _Turned(Sampling):
     """The rule, on all of the data."""
 
     candidates: FreeVariance
+    risk_samples = (2**12, 2**12)
 
     def __init__(self, candidates: FreeVariance, rule: Selector, sees: Sees) -> None:
         super().__init__(candidates)

@@ -57,7 +57,8 @@ def command(recipe: Recipe, file: str, **options: Any) -> None:
     contrasts = sources.contrasts(len(x))
     heading = recipe.headings.get("bias_bounds", "") if contrasts is None else ""
     bias_bounds = sources.vector(options["bias_bounds"], heading)
-    result = problem.infer(pd.Series(x, labels), options["level"], contrasts, bias_bounds)
+    named = pd.Series(x, labels) if problem.solver.row_labels is None else x
+    result = problem.infer(named, options["level"], contrasts, bias_bounds)
     assert not isinstance(result, list)
 
     fitted = {
@@ -69,7 +70,7 @@ def command(recipe: Recipe, file: str, **options: Any) -> None:
     own = [result.note] if problem.note in result.note else [problem.note, result.note]
     notes = [*sources.notes, *filter(None, own)]
     record = {"problem": recipe.name, "observations": len(x), "design": design[1] if design else []}
-    record |= {"sigma": result.sigma if options["estimate_sigma"] else settings.get("sigma")}
+    record |= {"sigma": result.sigma if result.df else settings.get("sigma")}
     record |= {"approximate": "asymptotic" in result.method}
     record |= {"selected_names": result.selected_names, "notes": notes, **fitted}
     rows = [[*table], *zip(*(np.asarray(c).tolist() for c in table.values()), strict=True)]

@@ -33,7 +33,7 @@ from postselect.numeric.routes import Effort, Limits
 from postselect.numeric.sampling.clouds import PILOT
 from postselect.numeric.selection.keys import Label, Masks, Signs, distinct
 from postselect.numeric.selection.logistic import Logistic
-from postselect.numeric.selection.selector import Event, Fit, Law
+from postselect.numeric.selection.selector import Candidates, Event, Fit, Law, Selector
 from postselect.numeric.selection.solver import Solver
 from postselect.numeric.selection.truth import Truth
 from postselect.numeric.selection.unknown import engine_for
@@ -137,12 +137,16 @@ class Lasso(Sampling):
     ) -> None:
         """The solver sees the columns over their `spreads`."""
         super().__init__(candidates)
-        self.spreads = np.broadcast_to(spreads, self.keys.size)
+        self.penalty, self.spreads = penalty, np.broadcast_to(spreads, self.keys.size)
         self.sigma, columns = candidates.noise.sigma, self.keys.size
         self.solver = LassoSolver(candidates.R / spreads, penalty / self.sigma, positive)
         most = MAX_SAMPLED, MAX_SAMPLED, MAX_CORRECTED, MAX_LISTED
         self.vanishes = candidates.noise.is_unknown  # A large σ makes the empty support rare too.
         self.limits = Limits(columns, "columns", np.inf, *most)
+
+    def widened(self, candidates: Candidates, factor: float) -> Selector:
+        assert isinstance(candidates, Regression)
+        return Lasso(candidates, self.penalty, self.spreads, self.solver.positive)
 
     def select(self, y: Array) -> Array:
         signs = self.solver.signs(y)
@@ -273,7 +277,7 @@ class Face(polyhedron.Orthant):
         def resolved(row: int) -> Array:
             for points in tries:
                 logs = self._log_no_entry(row, zero, points)
-                if (found := Quantity.of_masses(logs)).value > -np.inf and found.se < 0.25:
+                if (found := Quantity.of_masses(logs)).value > -np.inf and found.error < 0.25:
                     return logs
             return np.full(SCRAMBLINGS, np.nan)
 

@@ -79,12 +79,20 @@ def test_complex_data():
     assert found["targets"][3] == "Im 1" and found["psml"] == pytest.approx(wanted.estimate)
 
 
-def test_estimated_sigma_is_called_approximate():
-    line = "estimate lasso d.csv:y --penalty 3 --intercept --estimate-sigma"
-    assert record(line)["sigma"] == pytest.approx(np.sqrt(np.linalg.lstsq(ONE_X, y)[1][0] / 8))
-    assert "approximate" in run(line).stdout and "approximate" in run(line + " --csv").stderr
-    run(line + " --out r.csv --plot r.svg")
-    assert all("approximate" in Path(name).read_text("utf-8") for name in ("r.csv", "r.svg"))
+@pytest.mark.parametrize("how", ["--estimate-sigma", "--sigma unknown"])
+def test_estimated_sigma_gives_the_exact_intervals(how):
+    line = f"estimate lasso d.csv:y --penalty 3 --intercept {how} --estimator msl"
+    found, wanted = record(line), ps.lasso(X, 3, "unknown", intercept=True).infer(y)
+    assert found["sigma"] == pytest.approx(np.sqrt(np.linalg.lstsq(ONE_X, y)[1][0] / 8))
+    assert np.array(found["interval"]) == pytest.approx(wanted.interval)
+    assert found["msl"] == pytest.approx(wanted.estimate) and not found["approximate"]
+    assert "8 degrees of freedom" in run(line).stdout
+
+
+def test_the_lasso_says_that_it_has_no_intercept():
+    line = "estimate lasso d.csv:y --penalty 3 --sigma 1 --standardize --positive"
+    assert run(line).stdout.count("no intercept") == 1
+    assert "no intercept" not in run(line + " --intercept").stdout
 
 
 def test_the_lasso_s_intercept_counts_in_fits_and_risks():
