@@ -159,7 +159,9 @@ class Regression(Candidates):
                 H, own = H / np.linalg.norm(H, axis=0), self._centred(x[row])
                 theta = np.linalg.lstsq(H, own @ self.basis, rcond=0)[0]
                 residual = np.linalg.norm(own - self.basis @ (H @ theta))
-                number *= 1 + number * residual / (np.linalg.norm(H) * np.linalg.norm(theta) or 1)
+                # Rounding points anywhere among the N rows, and only its part along r counts.
+                fitted = np.linalg.norm(H) * np.linalg.norm(theta) * np.sqrt(len(own))
+                number *= 1 + number * residual / (fitted or 1)
             worst = max(worst, number)
         return ROUNDING * worst
 

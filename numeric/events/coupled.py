@@ -162,13 +162,16 @@ class Coupled:
     ) -> Total:
         """The exact naive matrix and bias, plus a sum over supports of what Z changes in them."""
         law = self.event.exact_law(delta[:, None])[0]
-        moments = np.array([law.typical.ravel(), np.ravel(law.Sigma)])
+        assert law.Sigma is not None
+        moments = np.array([law.typical.ravel(), law.Sigma.ravel()])
 
         def result(changes: list[tuple[Array, Array]], route: Route) -> Total:
             parts = {}
             for index, name in enumerate(("matrix", "bias")):
                 values = [naive[index] + change[index] for change in changes]
-                parts[name] = Quantity(sum(values) / len(values), values if values[1:] else ())
+                parts[name] = Quantity(
+                    np.sum(values, axis=0) / len(values), values if values[1:] else ()
+                )
             return Total(parts=parts, lift=lift, route=route, dps=effort.dps)
 
         if goal is Goal.BOUND and (kept := Masks(self.size).every(2**MAX_LISTED)) is not None:

@@ -317,8 +317,8 @@ class Independent(Solver):
 
         def along(z: Array, kept: Array, steps: Array) -> Pieces:
             power, sign = np.abs(z) ** 2, np.where(kept, 1, -1) * (not self.is_fixed)
-            terms = power - float(self.gamma), 2 * (z * steps.conj()).real, np.abs(steps) ** 2
-            return quadratic(*(sign * term for term in terms), power)
+            slack, rate = power - float(self.gamma), 2 * (z * steps.conj()).real
+            return quadratic(sign * slack, sign * rate, sign * np.abs(steps) ** 2, power)
 
         if contrasts is None:
             rows, value = np.nonzero(keys)[0], x[keys][:, None]
@@ -356,8 +356,11 @@ class Independent(Solver):
             subspace.gamma: self.gamma,
             randomised.scale: self.cut.scale,
         }
-        stated = thresholding.log_probability, thresholding.log_minimum
-        rule = Rule(np.asarray, *(partial(each, parts=self.parts) for each in stated))
+        rule = Rule(
+            np.asarray,
+            partial(thresholding.log_probability, parts=self.parts),
+            partial(thresholding.log_minimum, parts=self.parts),
+        )
         rule = randomised.softened(rule) if self.cut.scale else rule
         return RuleSelector(
             Stated([candidate] * 2, truth, values), always(1) if self.is_fixed else rule
@@ -395,7 +398,8 @@ def _dense(phases: Array, is_complex: bool, core: Array) -> Array:
     if not is_complex:
         return along * np.outer(phases, phases)
     pairs = (along, stack_parts(phases)), (np.diag(core[3]), stack_parts(1j * phases))
-    return sum(np.tile(matrix, (2, 2)) * np.outer(turn, turn) for matrix, turn in pairs)
+    radial, across = (np.tile(matrix, (2, 2)) * np.outer(turn, turn) for matrix, turn in pairs)
+    return radial + across
 
 
 def _square(number: Threshold, times: int) -> Threshold:

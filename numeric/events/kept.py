@@ -32,7 +32,7 @@ def kept_parts(
     delta: Array,
     interpretation: str,
     dps: int | None,
-    solve: Callable = region_parts,
+    solve: Callable[..., Array] = region_parts,
 ) -> Array:
     """(4, n): ϑ, A, B and the MCRB of kept coordinates, one at a time, along their means."""
     line = quadric.reduced(1, parts, cut)

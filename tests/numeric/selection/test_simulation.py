@@ -88,5 +88,5 @@ def test_a_sweep_leaves_out_only_what_is_past_a_limit():
     (row,) = sweep.rows
     assert np.isnan(row["mse_msnl"]) and np.isnan(row["bound_normalized"])
     assert row["mse_psml"] == ps.thresholding(2000, 4).risk(np.ones(2000), "psml").trace
-    assert any("MSNL: its risk is left out" in note for note in sweep.notes)
+    assert any(note.startswith("mse_msnl and bias_msnl: left out") for note in sweep.notes)
     assert "MSNL" not in sweep.figure.axes[0].get_legend_handles_labels()[1]
