@@ -9,12 +9,12 @@ from postselect.numeric.candidates.designs import Design
 from postselect.numeric.candidates.free_variance import EXACT_FIT
 from postselect.numeric.candidates.regression import Regression
 from postselect.numeric.events.rules import Sampling
+from postselect.numeric.events.unknown_noise import Sees, engine_for
 from postselect.numeric.inference.pieces import PARALLEL, Lines, Pieces, quadratic, rounded
 from postselect.numeric.inference.targets import blocks
 from postselect.numeric.noise import Noise
 from postselect.numeric.routes import Limits
 from postselect.numeric.selection.keys import Masks
-from postselect.numeric.selection.unknown import Sees, engine_for
 from postselect.numeric.subsets import Subsets
 from postselect.options import Columns, Df, Intercept, Sigma
 from postselect.problem import Problem, ReadyMade

@@ -9,10 +9,10 @@ from postselect.numeric.candidates import complex_regression as parts
 from postselect.numeric.candidates.designs import Design
 from postselect.numeric.candidates.regression import Regression
 from postselect.numeric.events.greedy import Greedy
+from postselect.numeric.events.unknown_noise import engine_for
 from postselect.numeric.noise import Level, Noise
 from postselect.numeric.selection.keys import Masks
 from postselect.numeric.selection.solver import Solver
-from postselect.numeric.selection.unknown import engine_for
 from postselect.options import Columns, Df, Intercept, Kind, Option, Sigma
 from postselect.problem import Problem, ReadyMade
 from postselect.symbolic.errors import InputError

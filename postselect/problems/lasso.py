@@ -16,7 +16,9 @@ from postselect.numeric.candidates.designs import Design
 from postselect.numeric.candidates.regression import Regression
 from postselect.numeric.candidates.spans import Span, times
 from postselect.numeric.events import polyhedron
+from postselect.numeric.events.logistic import Logistic
 from postselect.numeric.events.rules import Sampling
+from postselect.numeric.events.unknown_noise import engine_for
 from postselect.numeric.inference.pieces import (
     PARALLEL,
     Lines,
@@ -32,11 +34,9 @@ from postselect.numeric.quantities import SCRAMBLINGS, Quantity
 from postselect.numeric.routes import Effort, Limits
 from postselect.numeric.sampling.clouds import PILOT
 from postselect.numeric.selection.keys import Label, Masks, Signs, distinct
-from postselect.numeric.selection.logistic import Logistic
 from postselect.numeric.selection.selector import Candidates, Event, Fit, Law, Selector
 from postselect.numeric.selection.solver import Solver
 from postselect.numeric.selection.truth import Truth
-from postselect.numeric.selection.unknown import engine_for
 from postselect.options import Columns, Df, Intercept, Kind, Option, Sigma
 from postselect.problem import Problem, ReadyMade
 from postselect.symbolic.errors import ConvergenceError, InputError, LimitError

@@ -16,6 +16,7 @@ from postselect.numeric.arrays import Array, as_array
 from postselect.numeric.candidates.designs import Design
 from postselect.numeric.candidates.folds import Folded, fold_numbers
 from postselect.numeric.events.rules import Sampling
+from postselect.numeric.events.unknown_noise import Sees, engine_for
 from postselect.numeric.homotopy import FaceTable, Homotopy
 from postselect.numeric.inference import walking
 from postselect.numeric.inference.paths import Paths
@@ -28,7 +29,6 @@ from postselect.numeric.routes import Effort, Limits
 from postselect.numeric.selection.keys import Label, Signs
 from postselect.numeric.selection.selector import NO_FLOOR, Event
 from postselect.numeric.selection.truth import Truth
-from postselect.numeric.selection.unknown import Sees, engine_for
 from postselect.options import Columns, Df, Intercept, Kind, Option, Sigma
 from postselect.problem import Problem, ReadyMade
 from postselect.symbolic.errors import InputError, LimitError

@@ -20,12 +20,12 @@ from postselect.numeric.candidates.free_variance import EXACT_FIT
 from postselect.numeric.candidates.regression import Regression
 from postselect.numeric.events.rules import Sampling
 from postselect.numeric.events.sampled import Sampled
+from postselect.numeric.events.unknown_noise import Sees, engine_for
 from postselect.numeric.inference.pieces import PARALLEL, Lines, Pieces, quadratic, rounded
 from postselect.numeric.noise import Noise
 from postselect.numeric.quantities import Quantity
 from postselect.numeric.routes import Effort, Limits, Route
 from postselect.numeric.selection.keys import Orders
-from postselect.numeric.selection.unknown import Sees, engine_for
 from postselect.options import Columns, Df, Kind, Option, Sigma
 from postselect.problem import Problem, ReadyMade
 from postselect.symbolic.errors import InputError, LimitError
