@@ -54,3 +54,4 @@ from .problems.matching_pursuit import matching_pursuit as matching_pursuit
 from .problems.best_subset import best_subset as best_subset
 from .problems.benjamini_hochberg import benjamini_hochberg as benjamini_hochberg
 from .problems.lasso_cv import lasso_cv as lasso_cv
+from .problems.source_enumeration import source_enumeration as source_enumeration
