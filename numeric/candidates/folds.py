@@ -62,7 +62,10 @@ class Folded(Regression):
             parts.append(np.zeros((self.size, min(own.shape))))
             parts[-1][rows] = np.linalg.qr(own)[0]
         further = np.linalg.qr(np.hstack(parts))[0][:, rank:]
-        self.basis, self.R = np.c_[self.basis, further], np.pad(self.R, [(0, len(further.T)), (0, 0)])
+        self.basis, self.R = (
+            np.c_[self.basis, further],
+            np.pad(self.R, [(0, len(further.T)), (0, 0)]),
+        )
 
     def true_label(self, phi: Array) -> Label:
         return self.plain.true_label(phi)

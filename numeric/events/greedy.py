@@ -95,7 +95,9 @@ class Greedy(Sampling):
             residual -= q * np.vecdot(q, residual)[..., None]
             left -= np.abs(q @ self.conjugate) ** 2
             left[each, column] = 0
-            rows, worn = np.nonzero(free & (left < WORN) & (np.arange(len(left.T)) != column[:, None]))
+            rows, worn = np.nonzero(
+                free & (left < WORN) & (np.arange(len(left.T)) != column[:, None])
+            )
             for part in blocks(np.arange(len(rows)), Q[0].size):
                 rest = _outside(Q[rows[part], : k + 1], self.unit.T[worn[part]])
                 left[rows[part], worn[part]] = np.vecdot(rest, rest).real

@@ -72,7 +72,10 @@ def kept(lines: Lines, walker: Callable[[Array, Array], Piece], width: int) -> P
     found = []
     for part in blocks(np.arange(np.prod(lines.shape)), 2 * width):
         own = np.unravel_index(part, lines.shape)
-        rows, length = np.tile(own[0], 2), np.tile(np.broadcast_to(lines.length, lines.shape)[own], 2)
+        rows, length = (
+            np.tile(own[0], 2),
+            np.tile(np.broadcast_to(lines.length, lines.shape)[own], 2),
+        )
         piece = walker(rows, np.vstack([steps[own], -steps[own]]))
         walkers, start, end, keeps = walked(piece, np.full(len(rows), np.inf), length)
         # A step too small to change the data says only that they are on the edge.

@@ -205,7 +205,10 @@ class Discoveries(Engine):
             yield from super().targets(x, keys, contrasts)
             return
         rows, entries = np.nonzero(keys)
-        sd, cut = self.selector.sd[entries, None], self.selector.cuts[keys.sum(axis=1)[rows, None] - 1]
+        sd, cut = (
+            self.selector.sd[entries, None],
+            self.selector.cuts[keys.sum(axis=1)[rows, None] - 1],
+        )
         z = x[rows, entries, None] / sd
         dropped = Pieces(*(rounded(side * cut - z, cut) for side in (-1, 1)))
         yield Targets(rows, x[rows, entries, None], sd), complement(dropped)

@@ -25,7 +25,12 @@ MAX_COLUMNS = 20
 
 
 def best_subset(
-    X: Columns, penalty: Penalty, sigma: Sigma = None, *, df: Df = None, intercept: Intercept = False
+    X: Columns,
+    penalty: Penalty,
+    sigma: Sigma = None,
+    *,
+    df: Df = None,
+    intercept: Intercept = False,
 ) -> Problem:
     """y = φ + white noise; the k columns with the least RSS/σ² + penalty·k are selected.
 
@@ -56,7 +61,9 @@ def best_subset(
     settings = {"X": design.matrix, "N": size, "M": columns, "penalty": cost}
     settings |= {**noise.settings, "intercept": bool(intercept)}
     engine = engine_for(selector, Sees.RSS)
-    return ReadyMade(engine if cost else engine.fixed(np.ones(columns, dtype=bool)), "best_subset", settings)
+    return ReadyMade(
+        engine if cost else engine.fixed(np.ones(columns, dtype=bool)), "best_subset", settings
+    )
 
 
 class Leads(NamedTuple):
@@ -102,7 +109,9 @@ class BestSubset(Sampling):
             leads = self._leads(found[part], keys[rows[first[part]]])
             for own in blocks(np.flatnonzero(np.isin(which, part)), 8 * leads.extra.shape[1]):
                 rss = lines.rss and [np.broadcast_to(a, lines.shape).flat[own] for a in lines.rss]
-                parts.append((own, self._held(Leads(*(a[which[own] - part[0]] for a in leads)), rss)))
+                parts.append(
+                    (own, self._held(Leads(*(a[which[own] - part[0]] for a in leads)), rss))
+                )
         if not parts:
             return Pieces.whole((0,))
         order = np.argsort(np.concatenate([own for own, _ in parts]))

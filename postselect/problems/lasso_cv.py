@@ -104,6 +104,7 @@ class CrossValidated(Sampling):
         self.split, self.given = candidates.split(), penalties.copy()
         self.penalties = np.outer(self.split.shares, penalties) / candidates.noise.sigma
         self.order = np.argsort(-penalties, kind="stable")
+        self.rank = np.argsort(self.order)
         self.solvers = [LassoSolver(X, 1.0) for X in self.split.X]
         self.note = f"given that cross-validation chose penalties[{{key[{self.keys.size}]}}]"
         self.vanishes = candidates.noise.is_unknown
@@ -113,7 +114,10 @@ class CrossValidated(Sampling):
 
     def _fits(self, fold: int, y: Array, penalties: Array) -> tuple[Array, Array]:
         """Signs and coefficients (rows, penalties, M). Dividing by λ lets one solver serve all."""
-        solver, scaled = self.solvers[fold], (y @ self.split.train[fold])[:, None] / penalties[..., None]
+        solver, scaled = (
+            self.solvers[fold],
+            (y @ self.split.train[fold])[:, None] / penalties[..., None],
+        )
         z, shape = scaled.reshape(-1, scaled.shape[2]), (*scaled.shape[:2], self.keys.size)
         signs = solver.signs(z)
         b = np.zeros(signs.shape)
@@ -129,7 +133,9 @@ class CrossValidated(Sampling):
                 predicted = self._fits(fold, y[rows], penalties)[1] @ self.split.test_X[fold].T
                 errors += np.sum(((y[rows] @ self.split.test[fold])[:, None] - predicted) ** 2, 2)
             best = self.order[errors.argmin(axis=1)]
-            keys[rows] = np.c_[self._fits(-1, y[rows], self.penalties[-1, best, None])[0][:, 0], best]
+            keys[rows] = np.c_[
+                self._fits(-1, y[rows], self.penalties[-1, best, None])[0][:, 0], best
+            ]
         return keys
 
     def details(self, x: Array, keys: Array) -> Mapping[str, Array]:
@@ -176,30 +182,45 @@ class CrossValidated(Sampling):
         stop = np.minimum(whole.ahead(every, np.zeros(len(every)))[0].clip(min=0), paths.stop)
 
         faces = np.tile(self._first_faces(vectors), (2, 1, 1))
-        path, fold, choice = np.indices(faces.shape).reshape(3, -1)
-        penalties = self.penalties[fold, choice]
-        folds = Homotopy(table, paths, path, penalties, faces.ravel())
-        pieces = walking.walked(folds, stop[path], paths.length[path])
-        forms = table.forms(pieces.value, penalties[pieces.walkers])
+        which, lower, upper = every, stop, stop + np.inf
+        nearest = np.argsort(np.abs(self.rank - self.rank[best, None]), axis=1)
+        # The neighbouring penalties take most of a long path, and the rest need not go there.
+        for rivals in (own for own in (nearest[:, 1:3], nearest[:, 3:]) if own.size):
+            more = self._contests(paths, faces, np.c_[best, rivals], stop)
+            which, lower, upper = map(np.append, (which, lower, upper), more)
+            left = complement(walking.collected(which, lower, upper, len(every)))
+            stop = left.upper.max(axis=1, where=left.lower < left.upper, initial=0)
+        return which, lower, upper
 
-        # A contest between the chosen penalty and a rival walks their folds' pieces together.
+    def _contests(
+        self, paths: Paths, faces: Array, choices: Array, stop: Array
+    ) -> tuple[Array, Array, Array]:
+        """The stretches on which the first of each path's `choices` loses to another."""
+        faces = np.take_along_axis(faces, choices[:, None], axis=2)
+        path, fold, place = np.indices(faces.shape).reshape(3, -1)
+        penalties = self.penalties[fold, choices[path, place]]
+        folds = Homotopy(self._table, paths, path, penalties, faces.ravel())
+        pieces = walking.walked(folds, stop[path], paths.length[path])
+        forms = self._table.forms(pieces.value, penalties[pieces.walkers])
+
+        # Each contest steps through the pieces of its two penalties' folds together.
         first = np.searchsorted(pieces.walkers, np.arange(faces.size)).reshape(faces.shape)
-        path, rival = np.nonzero(np.arange(len(self.order)) != best[:, None])
-        places = np.stack([first[path, :, rival], first[path, :, best[path]]], axis=1)
+        path, rival = np.nonzero(choices != choices[:, :1])
+        places = np.stack([first[path, :, rival].T, first[path, :, 0].T])
 
         def contest(walkers: Array, at: Array) -> tuple[Array, Array]:
-            own, at = places[walkers], np.minimum(at, stop[path[walkers]])
-            while (passed := pieces.end[own] < at[:, None, None]).any():
+            own, at = places[..., walkers], np.minimum(at, stop[path[walkers]])
+            while (passed := (ends := pieces.end[own]) < at).any():
                 own += passed
-            places[walkers], (theirs, ours) = own, forms[own].sum(axis=2).swapaxes(0, 1)
-            lead = rounded(theirs - ours, np.abs(ours), PARALLEL / 10)
-            return pieces.end[own].min(axis=(1, 2)) - at, lead
+            places[..., walkers], (theirs, ours) = own, forms.take(own, axis=0).sum(axis=1)
+            return ends.min(axis=(0, 1)) - at, rounded(theirs - ours, np.abs(ours), PARALLEL / 10)
 
-        leads, rank = walking.walked(contest, stop[path], paths.length[path]), np.argsort(self.order)
-        path, rival = path[leads.walkers], rival[leads.walkers]
-        leads.value[~leads.value.any(axis=(1, 2)) & (rank[rival] < rank[best[path]]), 0, 0] = -1
+        leads = walking.walked(contest, stop[path], paths.length[path])
+        wins_ties = (self.rank[choices[path, rival]] < self.rank[choices[path, 0]])[leads.walkers]
+        leads.value[wins_ties & ~leads.value.any(axis=(1, 2)), 0, 0] = -1
+        path = path[leads.walkers]
         which, lower, upper = paths.negative(path, leads.value, leads.start, leads.end)
-        return np.r_[path[which], every], np.r_[lower, stop], np.r_[upper, paths.stop]
+        return path[which], lower, upper
 
     def is_possible(self, label: Label) -> bool:
         return self.candidates.is_independent(np.asarray(label)[: self.keys.size] != 0)

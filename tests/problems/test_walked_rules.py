@@ -168,7 +168,7 @@ def pivot(problem, y, contrast, mean, sigma, full):
         moved = y + (t * shrink * z / here - z) * unit + (shrink - 1) * rest
         return (problem.solver.select(moved) == problem.solver.select(y[None])).all(axis=1)
 
-    t = here + (sigma or 1) * np.sinh(np.linspace(-4, 4, 1201) * (1 if sigma else 2)) / 2
+    t = here + (sigma or 1) * np.sinh(np.linspace(-1, 1, 1201) * (5 if sigma else 9)) / 2
     inside = keeps(t)
     edges = np.flatnonzero(np.diff(inside))
     low, high = t[edges], t[edges + 1]
@@ -195,12 +195,14 @@ def check_limits(problem, y, contrasts, found, sigma, full, most=4):
     for row, side in places:
         below = pivot(problem, y, contrasts[row], found.interval[row, side], sigma, full)
         assert below == pytest.approx([0.975, 0.025][side], abs=2e-6)
+    below = pivot(problem, y, contrasts[0], 0, sigma, full)
+    assert 2 * min(below, 1 - below) == pytest.approx(found.p_value[0], abs=2e-6)
     return len(places)
 
 
 @pytest.mark.parametrize("name", RULES)
 @pytest.mark.parametrize("sigma", [0.7, None])
-def test_limits_invert_the_pivot_of_a_search(name, sigma, seed=5):
+def test_limits_invert_the_pivot_of_a_search(name, sigma, seed=1):
     rng = np.random.default_rng(seed)
     X = design(rng, 22, 5)
     y = X @ [0.6, 0, -0.4, 0.2, 0] + 0.7 * rng.normal(size=22) + 3
@@ -269,7 +271,9 @@ def test_coverage_of_discoveries_among_many():
     rng = np.random.default_rng(10)
     sd, mean = rng.uniform(0.5, 2, 10**5), 3 * rng.normal(size=10**5) * (rng.random(10**5) < 0.2)
     found = ps.benjamini_hochberg(10**5, 0.2, sd).infer(rng.normal(mean, sd))
-    hits = (found.interval[:, 0] < mean[found.selected]) & (mean[found.selected] < found.interval[:, 1])
+    hits = (found.interval[:, 0] < mean[found.selected]) & (
+        mean[found.selected] < found.interval[:, 1]
+    )
     assert abs(hits.mean() - 0.95) < 3 * np.sqrt(0.05 * 0.95 / len(hits))
 
 
@@ -294,9 +298,13 @@ def test_repeated_and_empty_columns_change_nothing(rule):
 def test_stepwise_on_the_identity_keeps_the_largest_in_size():
     x = np.array([5.0, -3.5, 3.0, 1.0])
     found = ps.forward_stepwise(np.eye(4), 2, 1).infer(x)
-    np.testing.assert_allclose(found.interval, ps.thresholding(4, 3, 1).infer(x * [1, 1, 0, 0]).interval)
+    np.testing.assert_allclose(
+        found.interval, ps.thresholding(4, 3, 1).infer(x * [1, 1, 0, 0]).interval
+    )
     tied = ps.forward_stepwise(np.eye(4), 2, 1).infer([5, 3, 3, 1])
-    np.testing.assert_allclose(tied.interval, [found.interval[0], [-np.inf, np.inf]])
+    low, high = tied.interval[1]
+    np.testing.assert_allclose([*tied.interval[0], low], [*found.interval[0], -high])
+    assert stats.norm.sf(3 + high) / stats.norm.sf(3 - high) == pytest.approx(0.025 / 0.975)
 
 
 @pytest.mark.parametrize(
