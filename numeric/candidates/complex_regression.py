@@ -85,7 +85,7 @@ class PairedOrders(Orders):
         return np.tile(super().mask(keys), 2)
 
     def covering(self, needed: Array) -> Label:
-        return super().covering(needed.reshape(2, -1).any(axis=0))
+        return super().covering(np.logical_or(*np.split(needed, 2)))
 
 
 class PairedMasks(Masks):
@@ -95,7 +95,7 @@ class PairedMasks(Masks):
         return np.tile(super().mask(keys), 2)
 
     def covering(self, needed: Array) -> Label:
-        return needed.reshape(2, -1).any(axis=0)
+        return np.logical_or(*np.split(needed, 2))
 
 
 def in_pairs(matrix: Array) -> Array:
@@ -167,6 +167,10 @@ def _joined_region(region: RegionBound) -> RegionBound:
     )
 
 
+def _weights(contrasts: Array | None) -> Array | None:
+    return None if contrasts is None else in_parts(contrasts)
+
+
 class InParts(Solver):
     """Complex data, for a solver of their real and imaginary parts. `noise` is the user's."""
 
@@ -218,6 +222,9 @@ class InParts(Solver):
         real = self.real.estimate_given(stack_parts(x), keys, interpretation, effort)
         return self._joined(real, effort)
 
+    def softened(self, scale: float) -> InParts:
+        return InParts(self.real.softened(scale), self.noise, self.sigma)
+
     def _joined(self, real: Estimate, effort: Effort) -> Estimate:
         lookup = self.keys.lookup
         theta = lookup(lambda label: _joined_parameters(real.theta.at(label)), effort.dps)
@@ -243,15 +250,15 @@ class InParts(Solver):
     def targets(
         self, x: Array, keys: Array, contrasts: Array | None
     ) -> Iterator[tuple[Targets, Region]]:
-        parts = None if contrasts is None else in_parts(contrasts)
-        return self.real.targets(stack_parts(x), keys, parts)
+        return self.real.targets(stack_parts(x), keys, _weights(contrasts))
+
+    def lines(
+        self, x: Array, keys: Array, contrasts: Array | None
+    ) -> Iterator[tuple[Targets, Region]]:
+        return self.real.lines(stack_parts(x), keys, _weights(contrasts))
 
     def target_values(self, x: Array, keys: Array, contrasts: Array | None) -> Iterator[Targets]:
-        parts = None if contrasts is None else in_parts(contrasts)
-        return self.real.target_values(stack_parts(x), keys, parts)
-
-    def softened(self, scale: float) -> InParts:
-        return InParts(self.real.softened(scale), self.noise, self.sigma)
+        return self.real.target_values(stack_parts(x), keys, _weights(contrasts))
 
     def chosen(self, key: Array) -> Chosen:
         both = self.real.chosen(key)

@@ -14,6 +14,7 @@ from postselect.symbolic.matrices.normal import canonical
 from postselect.symbolic.matrices.simplify import simplify
 from postselect.symbolic.matrices.trees import free, nodes, replaced
 from postselect.symbolic.models.model import Model
+from postselect.symbolic.noncentral_f import NcfLogCdf, NcfLogSf
 from postselect.symbolic.printing import Formulas, text
 from postselect.symbolic.selection import interpretations, subspace
 from postselect.symbolic.selection.interpretations import Jet, ScoreMoments, has_affine_score
@@ -93,6 +94,9 @@ class RegionFormulas:
     def _jet_of(self, expr: sp.Expr) -> Jet:
         if not self.model.blocks:
             return Jet(expr, self.model.score, self.model.hessian)
+        if isinstance(self.model.score, sp.BlockMatrix) and not expr.has(*self.model.blocks):
+            size = self.model.score.rows  # Blocks of zeros would show in the formulas.
+            return Jet(expr, sp.ZeroMatrix(size, 1), sp.ZeroMatrix(size, size))
         return Jet.of(expr, self.params)
 
     @cached_property
@@ -292,7 +296,7 @@ class RegionFormulas:
         return unused(own, ""), unused("cd", self._label(""))
 
     def _noncentralities(self, exprs: list[Any]) -> dict[Any, Any]:
-        tails = Ncx2LogCdf | Ncx2LogSf | Ncx2LogPdf
+        tails = Ncx2LogCdf | Ncx2LogSf | Ncx2LogPdf | NcfLogCdf | NcfLogSf
         found = {n.args[-1] for expr in exprs for n in nodes(expr) if isinstance(n, tails)}
         found = _unbound(found, exprs)
         assumed = [nc for nc in sp.ordered(found) if nc.has(*self.model.blocks)]

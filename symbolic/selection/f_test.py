@@ -121,35 +121,39 @@ class Studentised(RegionFormulas):
         return ScoreMoments(score, sp.MatMul(slope, self.Sigma, sp.Transpose(slope)), hessian)
 
     @cached_property
-    def _log_p(self) -> sp.Expr:
-        """As a function of λ."""
-        return replaced(self.closed_log_p, {noncentrality(self.truth): nc})
+    def _slopes(self) -> tuple[sp.Expr, ...]:
+        """Of log p: the first two in λ, and the first in the noncentrality outside G."""
+        log_p = replaced(self.closed_log_p, {noncentrality(self.truth): nc})
+        raised = replaced(log_p, {nu: nu + 2, gamma: gamma * (nu + 2) / nu})
+        return log_p.diff(nc), log_p.diff(nc, 2), (sp.exp(raised - log_p) - 1) / 2
 
-    def _moments(self, slope: sp.Expr, bend: sp.Expr) -> tuple[Any, Any]:
-        free, inside, _ = tilted(N)
+    def _moments(self, slope: sp.Expr, bend: sp.Expr, outward: sp.Expr) -> tuple[Any, Any]:
+        free, inside, outside = tilted(N)
         spread = bend * inside.gradient * inside.gradient.T
+        terms = free.hessian, slope * inside.hessian, outward * outside.hessian, spread
         mean = sp.MatAdd(free.gradient, slope * inside.gradient)
-        return simplify(mean), simplify(sp.MatAdd(free.hessian, slope * inside.hessian, spread))
+        return simplify(mean), simplify(sp.MatAdd(*terms))
 
     @cached_property
     def _conditional_moments(self) -> tuple[Any, ...]:
         at_truth = {nc: noncentrality(self.truth)}
-        return self._moments(*(replaced(self._log_p.diff(nc, i), at_truth) for i in (1, 2)))
+        return self._moments(*(replaced(slope, at_truth) for slope in self._slopes))
 
     @cached_property
     def formulas(self) -> Formulas:
-        plain, names = super().formulas, [sp.Symbol(self._label(letter)) for letter in "cd"]
+        plain, names = super().formulas, [sp.Symbol(self._label(letter)) for letter in "cdu"]
         mean, covariance = self._moments(*names)
-        given = f"(e; eᵀe) | Ψ = {self.k}], with e = x - φ and φ inside G,"
         where = {
-            f"E[{given} ({self.mu}; {self.m})": mean,
-            f"Cov[{given} {self.Sigma}": covariance,
+            "T": sp.BlockMatrix([[self.data - phi], [(self.data - phi).T * (self.data - phi)]]),
+            f"for φ in G, E[T | Ψ = {self.k}] = [{self.mu}; {self.m}]": mean,
+            f"for φ in G, Cov[T | Ψ = {self.k}] = {self.Sigma}": covariance,
             **{
-                name: as_paper(self._log_p.diff(nc, order), cdf_differences=True)
-                for order, name in enumerate(names, 1)
+                name: as_paper(slope, cdf_differences=True)
+                for name, slope in zip(names, self._slopes, strict=True)
             },
             nc: noncentrality(self.truth),
             P: G * (G.T * G).I * G.T - H * (H.T * H).I * H.T,
+            Q: sp.Identity(N) - G * (G.T * G).I * G.T,
             r: K - M,
             nu: N - K,
         }
