@@ -11,7 +11,7 @@ from postselect.numeric.inference import hybrid
 from postselect.numeric.inference.intervals import SIDES, Groups, Inference, Pivot, solved
 from postselect.numeric.inference.pieces import Pieces, Region
 from postselect.numeric.inference.targets import Chosen, Targets, named, part_names
-from postselect.numeric.noise import Level, Noise
+from postselect.numeric.noise import Level
 from postselect.numeric.selection.keys import distinct
 from postselect.numeric.selection.solver import Solver
 from postselect.symbolic.errors import InputError
@@ -63,7 +63,7 @@ def infer(
             solved(groups, len(x), level, pivot),
             selected if selected.ndim > 1 else selected.tolist(),
             which.tolist(),
-            _sigmas(solver.noise, groups, len(x)),
+            _sigmas(solver, groups, len(x)),
             strict=True,
         )
     ]
@@ -101,13 +101,14 @@ def _studentised(solver: Solver, targets: Targets, region: Region) -> tuple[Targ
     return replace(targets, df=targets.df or solver.noise.df), region
 
 
-def _sigmas(noise: Noise | None, groups: Groups, count: int) -> list[Level]:
-    """The noise level that each row used."""
+def _sigmas(solver: Solver, groups: Groups, count: int) -> list[Level]:
+    """The noise level that each row used. That of complex data covers both parts."""
+    noise = solver.noise
     if noise is None or not noise.is_unknown:
         return [None if noise is None else noise.used] * count
     estimates = np.empty((count, 1))
     for targets, _ in groups:
-        estimates[targets.rows] = noise.sigma * targets.scale
+        estimates[targets.rows] = noise.sigma * targets.scale * np.sqrt(1 + solver.complex_phi)
     return list(estimates.ravel().tolist())
 
 
