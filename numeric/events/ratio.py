@@ -28,7 +28,7 @@ from postselect.symbolic.selection import f_test
 from postselect.symbolic.selection.derivation import RegionFormulas
 from postselect.symbolic.selection.rules import Rule, always
 
-MAX_TERMS = 2**16
+MAX_TERMS, MAX_TERMS_WITH_DIGITS = 2**16, 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,7 +98,7 @@ class Side(Known):
         if half < 10.0 ** (-2 * digits):
             return 0 * phi[:1], self._tails(phi, 3)
         count = int(half + np.sqrt(5 * digits * float(half))) + 4
-        while count <= MAX_TERMS:
+        while count <= (MAX_TERMS_WITH_DIGITS if is_exact(phi) else MAX_TERMS):
             weights = np.cumsum(np.r_[-half, log(half / np.arange(1, count).astype(phi.dtype))])
             tails = self._tails(phi, count + 2)
             joint = weights + tails[0, :-2]
@@ -106,8 +106,8 @@ class Side(Known):
                 return weights, tails
             count *= 2
         raise LimitError(
-            "phi lies too far outside the columns of within= for its probabilities to be summed; "
-            "the F test assumes that it lies inside them, so add the columns that it lacks"
+            "phi lies too far outside the columns of within= for its probabilities to be summed"
+            f"{' with dps' * is_exact(phi)}; add the columns that it lacks"
         )
 
     def log_p(self, phi: Array) -> Jet:
@@ -136,6 +136,11 @@ class Side(Known):
         gradients, hessians = (np.array([jet[order] for jet in inner]) for order in (1, 2))
         cov = free[2] + np.tensordot(slope, hessians, 1) + gradients.T @ bend @ gradients
         return Scatter(self.assumed, phi[None], (free[1] + slope @ gradients)[None], cov), log_p
+
+    def extra_digits(self, truth: Truth) -> int:
+        """A long mixture is too slow in mpmath; its route then says what was lost."""
+        is_short = is_exact(truth.phi) or len(self.mixture(truth.phi)[0]) <= 16
+        return super().extra_digits(truth) if is_short else 0
 
     def moments(self, truth: Truth) -> Moments:
         law, log_p = self.law(truth.phi)

@@ -26,6 +26,7 @@ from postselect.numeric.noise import Noise
 from postselect.numeric.quantities import Quantity
 from postselect.numeric.routes import Effort, Limits, Route
 from postselect.numeric.selection.keys import Orders
+from postselect.numeric.selection.selector import Candidates, Selector
 from postselect.options import Columns, Df, Kind, Option, Sigma
 from postselect.problem import Problem, ReadyMade
 from postselect.symbolic.errors import InputError, LimitError
@@ -125,6 +126,10 @@ class Order(Sampling):
             cost = self.candidates.size * np.log(rss) + self.penalty * np.arange(rss.shape[1])
         return cost[:, :: self.parts].argmin(axis=1)
 
+    def widened(self, candidates: Candidates, factor: float) -> Selector:
+        assert isinstance(candidates, Regression)
+        return Order(candidates, self.penalty / factor**2)
+
     def select_exactly(self, x: Array) -> Array:
         given = self.candidates.design.given, self.candidates.noise.exact_sigma, self.given_penalty
         X, sigma, penalty = map(to_mpmath, given)
@@ -148,7 +153,7 @@ class Order(Sampling):
         size = np.abs(lead(2 * np.abs(z) * np.linalg.norm(z, axis=-1, keepdims=True)))
         terms = np.stack(np.broadcast_arrays(z**2, 2 * z * steps, steps**2))
         if lines.rss is None:
-            return quadratic(lead(z**2 - self.penalty), *lead(terms[1:]), size)
+            return quadratic(lead(z**2 - self.penalty), lead(terms[1]), lead(terms[2]), size)
         # Each extra column must save a share of the RSS, or of the independent estimate of σ².
         noise, extra = self.candidates.noise, lead(np.ones(self.width))
         rss = np.stack(np.broadcast_arrays(*lines.rss, -1.0))[..., None]
