@@ -23,6 +23,11 @@ def rows():
     times = best_time(lambda: winner.infer(y), 20), best_time(their_winner)
     yield Row("One interval for the winner", "lassoinf", *times, goal=10)
 
+    batch = np.random.default_rng(0).normal(size=(10**4, 5))
+    loop = 10 * best_time(lambda: [winner.infer(row) for row in batch[:1000]], 2)
+    work, ours = "Intervals for 10⁴ winners", best_time(lambda: winner.infer(batch))
+    yield Row(work, "our single calls in a loop", ours, loop, goal=20)
+
     X, y = load_diabetes(return_X_y=True)
     y, Q, penalty = (y - y.mean()) / 54, X.T @ X, 2.0
 

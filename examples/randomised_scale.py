@@ -5,7 +5,7 @@ import numpy as np
 
 import postselect as ps
 
-phi, scales = np.array([2.0, 1.0, 0.0]), np.geomspace(0.2, 3, 6)
+phi, scales = np.array([2.0, 1.0, 0.0]), [0.2, 0.3, 0.5, 0.75, 1, 1.5, 2]
 plain = ps.winner(3, sigma=1)
 x = phi + np.random.default_rng(0).standard_normal((300, 3))
 
@@ -19,13 +19,13 @@ for scale in scales:
 mse, bounds, median, long, right = np.transpose(rows)
 
 figure, (errors, widths, cost) = plt.subplots(1, 3, figsize=(11, 3.4), layout="constrained")
-errors.loglog(scales, mse, "o-", label="PSML's MSE")
-errors.loglog(scales, bounds, "s--", label="selective bound")
+errors.plot(scales, mse, "o-", label="PSML's MSE")
+errors.plot(scales, bounds, "s--", label="selective bound")
 errors.set(title="Error (infinite at scale 0)", ylabel="trace")
-widths.semilogx(scales, long, "o-", label="95th percentile")
-widths.semilogx(scales, median, "s--", label="median")
+widths.plot(scales, long, "o-", label="95th percentile")
+widths.plot(scales, median, "s--", label="median")
 widths.set(title="Length of the 95% interval", ylabel="in units of σ")
-cost.semilogx(scales, right, "o-", label="the best is selected")
+cost.plot(scales, right, "o-", label="the best is selected")
 cost.set(title="The price", ylabel="probability")
 for axes in (errors, widths, cost):
     axes.set_xlabel("scale")
