@@ -22,9 +22,11 @@ from postselect.numeric.bounds.projection import (
     with_trials,
 )
 from postselect.numeric.models.arithmetic import distance, floats, real, rounding
+from postselect.numeric.models.axes import DISAGREEMENT, Unsearchable
 from postselect.numeric.models.batches import Batch, Values, shape_of
 from postselect.numeric.models.fisher import fisher
 from postselect.numeric.models.gaussian_moments import moments
+from postselect.numeric.models.guesses import HITS, scattered
 from postselect.numeric.models.information import TARGET, TOLERABLE, Evaluation, Pair, evaluate
 from postselect.numeric.models.model import NumericModel
 from postselect.numeric.models.moments import Moments, SampledMoments
@@ -44,7 +46,7 @@ from postselect.symbolic.models.parameters import named_symbols
 
 FEASIBLE = 1e-7
 """How nearly a point must meet a constraint, beside the size of the constraint's terms."""
-STARTS = 32
+STARTS = (32, 64, 128)
 MOST_STEPS = 50
 
 
@@ -181,21 +183,45 @@ class _Misspecified:
             A = A - real(second(theta, own)).reshape(A.shape)
         return gradient, A, slope, (normal @ g)[..., 0]
 
-    def _starts(self) -> Array:
-        """The peak without constraints, the truth's own values, and points spread around them."""
+    def _centres(self) -> Array:
+        """The truth's own values, and the peak without constraints if there is one."""
         pair, (low, high) = self.pair, self.numeric.limits.T
         inside = np.where(np.isfinite(low + high), (low + high) / 2, np.clip(1, low + 1, high - 1))
         centres = [np.where(np.isnan(pair.hint), inside, pair.hint)]
         if self._parts:
             with suppress(PostselectError):
                 centres.append(np.asarray(evaluate(*pair.arguments, None).pseudo_true))
-        noise = np.random.default_rng(0).normal(size=(2, STARTS, len(low)))
-        spread = centres[-1] * (1 + noise[0]) + noise[1] * np.median(np.abs(centres[-1]) + 0.1)
-        spread = np.where((spread > low) & (spread < high), spread, centres[-1])
-        return np.vstack([*centres, spread])
+        return np.array(centres)
 
     def _search(self, route: Moments) -> Array:
-        theta = self._starts()
+        """The highest point, from more and more starts until there is reason to trust it."""
+        centres, rng, limits = self._centres(), np.random.default_rng(0), self.numeric.limits
+        ceiling = route.rough_jet(centres[1:])[0][0] if len(centres) > 1 else np.inf
+        theta, heights = centres[:0], np.empty(0)
+        for count in STARTS:
+            starts = scattered(np.tile(centres[-1], (count, 1)), limits, rng)
+            ends, tops = self._climbed(
+                route, starts if len(theta) else np.vstack([centres, starts])
+            )
+            theta, heights = np.vstack([theta, ends]), np.append(heights, tops)
+            if not np.isfinite(top := heights.max()):
+                continue
+            is_hit = heights > top - 1e-6 * (1 + abs(top))
+            # Rivals far below matter little if the constraints cost next to nothing.
+            lead = top - heights.max(where=~is_hit, initial=-np.inf)
+            is_sure = is_hit.sum() >= HITS or lead > 4 * (ceiling - top)
+            if is_sure or (count == STARTS[-1] and (self.numeric.model.start or lead == np.inf)):
+                theta = theta[heights >= top - 1e-11 * (1 + abs(top))]
+                return theta[[np.abs(theta - centres[-1]).sum(axis=1).argmin()]]
+        if np.isfinite(top):
+            raise Unsearchable(DISAGREEMENT)
+        raise ConvergenceError(
+            "no θ that meets the constraints was found; check that they can hold together, or "
+            "give the Model start="
+        )
+
+    def _climbed(self, route: Moments, theta: Array) -> tuple[Array, Array]:
+        """Where climbs along the constraints end, and how high."""
         scale = np.nan_to_num(np.nanmedian(units(route.rough_jet(theta)[2]), axis=0), nan=1)
 
         def on_constraints(theta: Array, _: Any = None) -> Jet:
@@ -219,14 +245,7 @@ class _Misspecified:
             theta[rows], rows = moved, rows[is_moving]
             if not len(rows):
                 break
-        heights = np.nan_to_num(on_constraints(theta)[0], nan=-np.inf, neginf=-np.inf)
-        if not np.isfinite(heights.max()):
-            raise ConvergenceError(
-                "no θ that meets the constraints was found; check that they can hold together, or "
-                "give the Model start="
-            )
-        best = np.argmax(heights >= heights.max() - 1e-11 * (1 + abs(heights.max())))
-        return self._onto_constraints(theta[best][None], scale)
+        return theta, np.nan_to_num(on_constraints(theta)[0], nan=-np.inf, neginf=-np.inf)
 
     def attempt(self, _: Values, digits: int | None) -> Attempt:
         pair, as_numbers = self.pair, to_mpmath if digits else floats

@@ -15,6 +15,7 @@ from postselect.symbolic.models.separable import entries, phases, role
 
 SCALES = np.concatenate([-np.logspace(20, -20, 41), [0], np.logspace(-20, 20, 41)])
 MOST_FREQUENCIES = 2**24
+DISAGREEMENT = "climbs from different starts do not agree on the highest maximum"
 
 
 class Unsearchable(ConvergenceError):

@@ -5,6 +5,8 @@ import numpy as np
 from postselect.numeric.arrays import Array
 
 PLAIN = (0, 1, 0.5, 0.1, -1, 5)
+HITS = 4
+"""How many climbs from scattered starts must reach the highest of several maxima."""
 
 
 def data_pool(x: Array) -> Array:
@@ -40,6 +42,14 @@ def within(guesses: Array, limits: Array) -> Array:
     luck = np.random.default_rng(0).random(guesses.shape[-2:])
     inside = np.where(np.isfinite(high - low), low + (high - low) * luck, inside)
     return np.where((guesses > low) & (guesses < high), guesses, inside)
+
+
+def scattered(centres: Array, limits: Array, rng: np.random.Generator) -> Array:
+    """Points (..., g, d) within the limits, about as far from `centres` as those are from zero."""
+    noise, (low, high) = rng.normal(size=(2, *centres.shape[-2:])), limits.T
+    size = np.median(np.abs(centres) + 0.1, axis=-1, keepdims=True)
+    points = centres * (1 + noise[0]) + noise[1] * size
+    return within(np.where(np.isfinite(high - low), np.nan, points), limits)
 
 
 def clipped(theta: Array, limits: Array) -> Array:

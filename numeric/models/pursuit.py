@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from postselect.numeric.arrays import Array
-from postselect.numeric.models.axes import Unsearchable
+from postselect.numeric.models.axes import DISAGREEMENT, Unsearchable
 from postselect.numeric.models.banks import Bank, distinct_rows
 from postselect.numeric.models.signals import Whitening, orthonormal
 from postselect.numeric.models.templates import CHUNK, Templates, angles
@@ -229,9 +229,9 @@ class Pursuit:
         pairs = [a | b for a, b in combinations(single, 2)]
         return single + (pairs if self.beam > 2 and 2 < len(single) < 7 else [])
 
-    def _improved(self, fits: Fits) -> Fits:
+    def _improved(self, fits: Fits, is_open: Array | bool = True) -> Fits:
         """Take out components and add them anew, for as long as that helps."""
-        is_open = np.full(len(self.y), len(self._removals) > 1)
+        is_open = is_open & np.full(len(self.y), len(self._removals) > 1)
         for _ in range(4 * len(self._removals)):
             fits, best = fits.best(2 * self.beam), fits.best(1)
             if not (is_open := is_open & ~self._is_exact(best)).any():
@@ -247,30 +247,31 @@ class Pursuit:
         rng, count = np.random.default_rng(0), int(np.clip(10**6 // self.work, 4, 160))
         count = count if self.thorough else 6
         count = max(count, 16) if not self.is_whole else count
-        hits = np.zeros(len(self.y))
+        hits, is_open = np.zeros(len(self.y)), np.ones(len(self.y), bool)
         for _ in range(8):
             best = fits.best(1)
-            if self._is_exact(best).all():
+            if not (is_open := is_open & ~self._is_exact(best)).any():
                 return fits
-            starts = best.at(np.repeat(np.arange(len(self.y)), count))
-            is_fresh = self._shake(starts.points, rng)
+            starts = best.at(np.repeat(np.flatnonzero(is_open), count))
+            is_fresh = self._shake(starts.points.reshape(is_open.sum(), count, -1), rng)
             found = self._climbed(starts, 40)
             fits = Fits.joined([fits, found])
             is_better = fits.best(1).heights > best.heights * (1 - 10 * SAME)
-            if is_better.any():
-                fits = self._improved(fits)
+            fits = self._improved(fits, is_better) if is_better.any() else fits
             is_hit = found.heights > fits.best(1).heights[found.rows] * (1 + 100 * SAME)
-            hits = hits * ~is_better + np.bincount(found.rows, is_hit & is_fresh)
-            is_quiet = not (self.thorough and is_better.any())
-            if is_quiet and (self.is_whole or hits.min() >= 2):
-                return fits
-        if not self.is_whole and not is_guided and hits.min() < 2:
-            raise Unsearchable("climbs from different starts do not agree on the highest maximum")
+            is_hit &= np.tile(is_fresh, is_open.sum())
+            hits = hits * ~is_better + np.bincount(found.rows, is_hit, len(hits))
+            is_open &= (is_better & self.thorough) | ((hits < 2) & (not self.is_whole))
+        if not self.is_whole and not is_guided and np.any(hits[is_open] < 2):
+            raise Unsearchable(DISAGREEMENT)
         return fits
 
     def _shake(self, points: Array, rng: np.random.Generator) -> Array:
-        """Move each component a little, beside another, or anywhere; say which forgot the fit."""
-        old, count = points.copy(), len(points)
+        """Move each component a little, beside another, or anywhere; say which forgot the fit.
+
+        Each row of `points` (b, count, d) gets the same moves.
+        """
+        old, count = points.copy(), points.shape[1]
         alike = {c: self.bank.first_alike(c, c.places) for c in self.signal.components}
         is_fresh = np.arange(count) % (4 if self.is_whole else 2) == 0
         for component, (templates, own) in alike.items():
@@ -278,14 +279,14 @@ class Pursuit:
             luck = rng.random(count) * len(alike)
             sources = np.where((luck < 0.7)[:, None], rng.choice(peers, count), component.places)
             for k, place in enumerate(component.places):
-                path, values = templates.paths[own[k]], old[np.arange(count), sources[:, k]]
+                path, values = templates.paths[own[k]], old[:, np.arange(count), sources[:, k]]
                 steps = np.arange(len(path))
                 near = np.interp(values, path, steps) + rng.normal(size=count) * rng.choice(
                     [0.5, 2], count
                 )
                 is_anywhere = is_fresh | (luck > len(alike) - 0.3)
                 chosen = np.where(is_anywhere, rng.uniform(0, len(path) - 1, count), near)
-                points[:, place] = np.interp(chosen, steps, path)
+                points[..., place] = np.interp(chosen, steps, path)
         return is_fresh
 
 

@@ -7,17 +7,21 @@ import numpy as np
 
 from postselect.numeric.arrays import Array
 from postselect.numeric.models import guesses
-from postselect.numeric.models.axes import Unsearchable
+from postselect.numeric.models.axes import DISAGREEMENT, Unsearchable
 from postselect.numeric.models.chain import Design
 from postselect.numeric.models.likelihood import Likelihood, Value
 from postselect.numeric.models.pursuit import Pursuit, leaders
 from postselect.numeric.models.responses import Response
 from postselect.numeric.models.scans import highest, local_maxima
+from postselect.numeric.models.signals import Signal
 from postselect.numeric.models.templates import CHUNK
 from postselect.numeric.newton import Jet, Objective, approach, maximise
 
 FEW = 16
-"""Up to this many data vectors get the thorough search."""
+"""Up to this many data vectors get the thorough search at once; more get a light one first."""
+LEAD = 8
+"""The lead in log-likelihood over all else at which a light search is believed."""
+OVERLAP = 0.5
 TIE = 1e-11
 ROUNDS = 6
 
@@ -55,22 +59,35 @@ def global_maximum(
     only a trusted start gives an answer. `spread` is the covariance about x, if x is only a mean.
     """
     hint = numeric.hint(start, len(x))
-    step, parts = max(1, CHUNK // (6 * x.shape[1])), []
+    theta, converged = np.empty(hint.shape), np.zeros(len(x), bool)
+    heights = np.empty(len(x))
+
+    def search(rows: Array, thorough: bool) -> Array:
+        """Fit these rows, and return those that are left in doubt."""
+        own = _Search(
+            numeric,
+            lambda theta, k: value(theta, rows[k]),
+            lambda theta, k: jet(theta, rows[k]),
+            x[rows],
+            hint[rows],
+            numeric.size * cost,
+            thorough,
+            trust_start and not np.isnan(hint).all(),
+        )
+        best = own.best(tops := own.run(spread))
+        is_new = ~converged[rows] | (best.heights > heights[rows] - 1e-6)
+        new = rows[is_new]
+        _, theta[new], heights[new], converged[new] = best.at(is_new)
+        return rows[:0] if thorough else rows[~own.is_sure(best, tops)]
+
+    rows, step = np.arange(len(x)), max(1, CHUNK // (6 * x.shape[1]))
     with np.errstate(all="ignore"):
-        for first in range(0, len(x), step):
-            rows = np.arange(first, min(first + step, len(x)))
-            search = _Search(
-                numeric,
-                lambda theta, k, rows=rows: value(theta, rows[k]),  # type: ignore[misc]
-                lambda theta, k, rows=rows: jet(theta, rows[k]),  # type: ignore[misc]
-                x[rows],
-                hint[rows],
-                numeric.size * cost,
-                len(x) <= FEW,
-                trust_start and not np.isnan(hint).all(),
-            )
-            parts.append(search.best(search.run(spread)))
-    _, theta, _, converged = Tops.joined(parts)
+        if len(x) > FEW:
+            rows = np.concatenate([search(some, False) for some in _pieces(rows, step)])
+        # Rows that are searched together share the weights that stand in for their likelihoods.
+        is_weighted = len(rows) and numeric.responses and not numeric.responses.is_exact
+        for some in _pieces(rows, 1 if is_weighted else min(step, 256)):
+            search(some, True)
     return numeric.reported(theta, converged, hint), converged
 
 
@@ -128,6 +145,28 @@ class _Search:
         ranks = np.where(wins, np.sum(gaps / (1 + gaps), axis=1), -tops.heights)
         order = np.lexsort((ranks, ~wins, tops.rows))
         return tops._replace(converged=wins).at(order[np.diff(tops.rows[order], prepend=-1) > 0])
+
+    def is_sure(self, best: Tops, tops: Tops) -> Array:
+        """Which rows have no close rival, no overlapping components, and a steep top."""
+        numeric, responses = self.numeric, self.numeric.responses
+        signal = responses.signal if responses else None
+        has_parts = isinstance(signal, Signal) and len(signal.components) > 1
+        if numeric.is_unimodal or (responses and responses.is_exact and not has_parts):
+            return best.converged
+        gaps = best.heights[tops.rows] - tops.heights
+        rivals = np.bincount(tops.rows, (gaps > 1e-3) & (gaps < LEAD))
+        is_sure = best.converged & (rivals == 0)
+        if isinstance(signal, Signal):
+            is_sure &= signal.overlap(signal.point(best.theta)) < OVERLAP
+        if len(rows := np.flatnonzero(is_sure)):
+            # A weak component leaves a ridge, along which the likelihood is far from a parabola.
+            free = np.flatnonzero(signal.settled if signal else np.ones(numeric.dimension))
+            steps = np.zeros((len(rows), len(free), numeric.dimension))
+            steps[..., free] = _axes(self.jet(best.theta[rows], rows)[2][:, free][..., free])
+            points = best.theta[rows, None] + np.sqrt(2 * LEAD) * np.hstack([steps, -steps])
+            falls = best.heights[rows, None] - self._heights(points, rows)
+            is_sure[rows] = np.all((falls > LEAD / 2) & (falls < 4 * LEAD), axis=1)
+        return is_sure
 
     def _heights(self, points: Array, rows: Array) -> Array:
         """Of points (b, g, d) that belong to `rows` (b,)."""
@@ -211,13 +250,10 @@ class _Search:
 
     def _jolted(self, tops: Tops) -> Tops:
         """Climbs from a few standard errors away, for maxima that least squares sees as one."""
-        bend = -self.jet(tops.theta, tops.rows)[2]
-        widths = np.abs(np.diagonal(bend, axis1=1, axis2=2))[:, None] ** -0.5
-        curvatures, axes = np.linalg.eigh(np.nan_to_num(bend * widths * widths.mT))
-        jolts = np.random.default_rng(0).normal(size=(16, bend.shape[1]))
-        jolts *= np.geomspace(1, 5, 16)[:, None]
-        starts = tops.theta[:, None] + jolts / np.sqrt(curvatures[:, None]) @ axes.mT * widths
-        return self._climbed(starts.reshape(-1, bend.shape[1]), np.repeat(tops.rows, 16))
+        d = self.numeric.dimension
+        jolts = np.random.default_rng(0).normal(size=(16, d)) * np.geomspace(1, 5, 16)[:, None]
+        starts = tops.theta[:, None] + jolts @ _axes(self.jet(tops.theta, tops.rows)[2])
+        return self._climbed(starts.reshape(-1, d), np.repeat(tops.rows, 16))
 
     def _from_response(self, response: Response) -> Tops:
         numeric, responses, (y, whiten) = self.numeric, self.numeric.responses, response
@@ -229,7 +265,7 @@ class _Search:
             return self._climbed(self._completed(theta, rows, noise), rows)
         pursuit = Pursuit(numeric.bank, y, whiten, self.thorough)
         fits = pursuit.run(signal.point(self.hint), self.is_guided)
-        if responses.is_exact and not pursuit.is_rough:
+        if responses.is_exact and self.thorough:
             fits = fits.at(fits.heights >= 1.01 * fits.best(1).heights[fits.rows])
         fits = fits if self.thorough else fits.best(2)
         y, theta = y[fits.rows], np.empty(fits.points.shape)
@@ -273,60 +309,89 @@ class _Search:
         if self.numeric.is_unimodal or is_settled.all():
             return tops
         axes = [(own, a) for own, a in self.numeric.rough_axes if not is_settled[own[a.place]]]
-        rng, fresh = np.random.default_rng(0), [tops]
-        for _ in range(ROUNDS if axes else 0):
+        if not axes:
+            return self._scattered(tops) if self.thorough and not is_settled.any() else tops
+        rng, fresh, rows = np.random.default_rng(0), [tops], self.rows
+        for _ in range(ROUNDS if self.thorough else 1):
             best, starts = self.best(tops), []
-            scattered = np.repeat(
-                best.theta[:, None], 24 if self.thorough else 2 * len(axes), axis=1
-            )
+            theta = best.theta[rows]
+            scattered = np.repeat(theta[:, None], 24 if self.thorough else 2 * len(axes), axis=1)
             if self.thorough:
-                others = self._guesses(self.rows)
+                others = self._guesses(rows)
                 scattered[:, ::3] = others[:, rng.choice(others.shape[1], 8)]
             for own, axis in axes:
                 try:
-                    values = axis.candidates(best.theta[:, own], self.x)
+                    values = axis.candidates(theta[:, own], self.x[rows])
                 except Unsearchable:
                     if not self.is_guided:
                         raise
                     return tops
-                points = np.repeat(best.theta[:, None], values.shape[1], axis=1)
+                points = np.repeat(theta[:, None], values.shape[1], axis=1)
                 points[..., own[axis.place]] = values
-                peaks = highest(local_maxima(self._heights(points, self.rows)), 2 + self.thorough)[
-                    0
-                ]
-                starts.append(points[self.rows[:, None], peaks])
-                scattered[..., own[axis.place]] = values[
-                    :, rng.choice(values.shape[1], scattered.shape[1])
-                ]
-            near, far = (
-                self._climbed(part.reshape(-1, part.shape[2]), np.repeat(self.rows, part.shape[1]))
-                for part in (np.hstack(starts), scattered)
-            )
-            near, far = (part.at(~self._has_collapsed(part, best)) for part in (near, far))
+                peaks = highest(local_maxima(self._heights(points, rows)), 2 + self.thorough)[0]
+                starts.append(np.take_along_axis(points, peaks[..., None], 1))
+                chosen = rng.choice(values.shape[1], scattered.shape[1])
+                scattered[..., own[axis.place]] = values[:, chosen]
+            near, far = (self._from_each(p, rows, best) for p in (np.hstack(starts), scattered))
             tops, fresh = Tops.joined([tops, near, far]), [*fresh, far]
-            is_stable = np.all(self.best(tops).heights < best.heights + 1e-6)
-            if not self.thorough or (is_stable and self._hits(tops, Tops.joined(fresh)).min() >= 3):
+            is_open = self.best(tops).heights > best.heights + 1e-6
+            if not len(rows := rows[(is_open | (self._hits(tops, Tops.joined(fresh)) < 3))[rows]]):
                 break
-        if self.thorough and not self.is_guided and not is_settled.any():
-            heights = np.where(np.isfinite(tops.heights), tops.heights, -np.inf)
-            counts = np.bincount(tops.rows[leaders(tops.rows, heights, 3, 1e-6)])
-            is_lone = (self._hits(tops, Tops.joined(fresh)) < 2) & self.best(tops).converged
-            if axes and np.any(is_lone & (counts > 2)):
-                raise Unsearchable(
-                    "climbs from different starts do not agree on the highest maximum"
-                )
-        return tops
+        if not self.thorough or is_settled.any():
+            return tops
+        is_lone = self._hits(tops, Tops.joined(fresh)) < 2
+        return self._without(tops, is_lone & (self._distinct(tops) > 2))
 
-    def _has_collapsed(self, tops: Tops, best: Tops) -> Array:
-        """Which climbs shrank a scale to nothing, as a mixture's part always can on one datum."""
+    def _scattered(self, tops: Tops) -> Tops:
+        """Where nothing can be scanned: climb from ever more starts, until they agree."""
+        rng, rows = np.random.default_rng(0), self.rows
+        is_open = (self._hits(tops, tops) < guesses.HITS) | (self._distinct(tops) > 1)
+        for count in (32, 64, 128):
+            best = self.best(tops)
+            if not len(rows := rows[(is_open & best.converged)[rows]]):
+                break
+            centres = self._guesses(rows)
+            centres = centres[:, rng.choice(centres.shape[1], count)]
+            centres[:, ::2] = best.theta[rows, None]
+            starts = guesses.scattered(centres, self.numeric.limits, rng)
+            tops = Tops.joined([tops, self._from_each(starts, rows, best)])
+            is_open = self._hits(tops, tops) < guesses.HITS
+        return self._without(tops, is_open & (self._distinct(tops.at(tops.converged)) > 1))
+
+    def _from_each(self, starts: Array, rows: Array, best: Tops) -> Tops:
+        """Climbs from (b, g, d), but for those that shrank a scale to nothing.
+
+        A mixture's part always can, on one datum.
+        """
+        tops = self._climbed(starts.reshape(-1, starts.shape[2]), np.repeat(rows, starts.shape[1]))
         is_scale = self.numeric.limits[:, 0] == 0
         is_nothing = is_scale & (tops.theta < 1e-6 * best.theta[tops.rows])
-        return is_nothing.any(axis=1) & ~tops.converged & best.converged[tops.rows]
+        return tops.at(~is_nothing.any(axis=1) | tops.converged | ~best.converged[tops.rows])
+
+    def _without(self, tops: Tops, is_lone: Array) -> Tops:
+        """Refuse the rows whose best was found by luck. In a batch they have no maximum."""
+        if self.is_guided:
+            return tops
+        if np.all(is_lone & self.best(tops).converged):
+            raise Unsearchable(DISAGREEMENT)
+        return tops._replace(converged=tops.converged & ~is_lone[tops.rows])
+
+    def _distinct(self, tops: Tops) -> Array:
+        """How many different heights each row has, up to three."""
+        heights = np.where(np.isfinite(tops.heights), tops.heights, -np.inf)
+        return np.bincount(tops.rows[leaders(tops.rows, heights, 3, 1e-6)], minlength=len(self.x))
 
     def _hits(self, tops: Tops, fresh: Tops) -> Array:
         """How many of the `fresh` climbs reached the best of each row."""
         top = self.best(tops).heights[fresh.rows]
         return np.bincount(fresh.rows, fresh.heights > top - 1e-6 * (1 + np.abs(top)), len(self.x))
+
+
+def _axes(hessian: Array) -> Array:
+    """(b, d, d): steps of one standard error along each principal axis of a maximum."""
+    widths = np.abs(np.diagonal(hessian, axis1=1, axis2=2))[:, None] ** -0.5
+    curvatures, axes = np.linalg.eigh(np.nan_to_num(-hessian * widths * widths.mT))
+    return axes.mT / np.sqrt(curvatures[..., None]) * widths
 
 
 def _pieces(places: Array, size: int) -> list[Array]:

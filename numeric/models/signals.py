@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -175,6 +176,14 @@ class Signal:
         )
         value = np.where(is_inside, -np.einsum("bn,bn->b", residual, residual) / 2, -np.inf)
         return value, (tangents @ residual[..., None])[..., 0], -tangents @ tangents.mT
+
+    def overlap(self, points: Array) -> Array:
+        """(b,): how nearly one component, or a small change of it, can stand in for another."""
+        owners = np.append(np.arange(len(self.shapes)), np.nonzero(self.holds)[0])
+        whole = stacked(self._with_slopes(points), self.length, self.is_complex)
+        spans = [orthonormal(whole[:, np.isin(owners, c.columns)]) for c in self.components]
+        cosines = [np.linalg.norm(a @ b.mT, axis=(1, 2)) for a, b in combinations(spans, 2)]
+        return np.max([np.zeros(len(points)), *cosines], axis=0)
 
     def point(self, theta: Array) -> Array:
         """The point of θ, or the reverse."""
