@@ -92,7 +92,7 @@ class FaceTable:
         return slopes.mT, misses.mT @ misses
 
     def pivoted(self, faces: Array, edges: Array) -> Array:
-        """The faces beyond these edges. Edge j lets column j in as positive, or out; M + j negative."""
+        """The faces past these edges. Edge j lets column j out, or in as positive; M + j as not."""
         columns = self.slopes.shape[2]
         codes, which = np.unique(faces * 2 * columns + edges, return_inverse=True)
         faces, (side, column) = codes // (2 * columns), np.divmod(codes % (2 * columns), columns)

@@ -1,20 +1,25 @@
 """Rules that add one column at a time, and refit: forward stepwise and matching pursuit."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from math import comb
 from typing import NamedTuple
 
 import numpy as np
 
-from postselect.numeric.inference import walking
 from postselect.numeric.arrays import Array
 from postselect.numeric.candidates.regression import Regression
 from postselect.numeric.candidates.spans import DEPENDENT
 from postselect.numeric.events.rules import Sampling
+from postselect.numeric.inference import walking
 from postselect.numeric.inference.pieces import PARALLEL, ROUNDING, Lines, Pieces, rounded
 from postselect.numeric.inference.targets import blocks
 from postselect.numeric.routes import Limits
-from postselect.symbolic.errors import InputError
+from postselect.symbolic.errors import InputError, LimitError
 
+MAX_SETS = 30
+"""Corrected bounds and risks solve for each set of columns apart."""
+MAX_WORK = 10**10
+"""Targets × steps² × the entries of the design, once it is reduced to its rank."""
 WORN = 1e-3
 """A squared length that subtraction has brought below this is computed afresh."""
 
@@ -34,17 +39,24 @@ class Greedy(Sampling):
     falls most.
     """
 
+    outer_edge = False  # Each region is a cone that holds −y with y.
+
     def __init__(self, candidates: Regression, steps: int, refits: bool) -> None:
         super().__init__(candidates)
         X, columns = candidates.R, self.keys.size
         if X.shape[1] > columns:
             # These have the products of the complex columns, with each other and with the data.
             X = X[:, :columns] - 1j * X[:, columns:]
-        self.limits = Limits(columns, "columns")
+        corrected, sampled = min(64, 256 // steps), min(256, 8192 // steps)
+        totals = max(m for m in range(min(corrected, 12) + 1) if comb(m, steps) <= MAX_SETS)
+        self.limits = Limits(columns, "columns", corrected, sampled, sampled, totals, totals)
         lengths = np.linalg.norm(X, axis=0)
         self.unit, self.usable = X / np.where(lengths > 0, lengths, 1), lengths > 0
         self.conjugate, self.steps, self.refits = self.unit.conj(), steps, refits
         self.width = (steps + 4) * len(X) + 12 * X.shape[1]
+
+    def samples(self) -> Sequence[int]:
+        return 2**14, 2**18 if self.steps * self.keys.size <= 64 else 2**14
 
     def select(self, y: Array) -> Array:
         masks = np.zeros((len(y), self.unit.shape[1]), dtype=bool)
@@ -55,6 +67,13 @@ class Greedy(Sampling):
 
     def along(self, keys: Array, lines: Lines) -> Pieces:
         """A piece keeps the order of entry, as far as the first column that is not in the mask."""
+        if self.steps == self.usable.sum():
+            return Pieces.whole(lines.shape)
+        if (work := lines.shape[1] * self.steps**2 * self.unit.size) > MAX_WORK:
+            raise LimitError(
+                f"targets × steps² × M × min(N, M) is {work:.1e}, past the limit of {MAX_WORK:.0e} "
+                "for intervals; take fewer steps, or ask for a few contrasts at a time"
+            )
 
         def walker(rows: Array, steps: Array) -> walking.Piece:
             def piece(walkers: Array, at: Array) -> tuple[Array, Array]:

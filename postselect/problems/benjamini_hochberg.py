@@ -71,7 +71,7 @@ class StepUp(Sampling):
         super().__init__(candidates)
         self.rate, self.size, self.sd = rate, candidates.size, candidates.noise.sd
         self.cuts = -ndtri(rate * np.arange(1, self.size + 1) / (2 * self.size))
-        self.limits = Limits(self.size, "entries")
+        self.limits = Limits(self.size, "entries", np.inf, 1000, 1000, 256, 256)
 
     def select(self, y: Array) -> Array:
         z = np.abs(y) / self.sd

@@ -1,5 +1,6 @@
 """Regression after a search of every subset of the columns."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -67,7 +68,7 @@ def best_subset(
 
 
 class Leads(NamedTuple):
-    """On each line, by powers of s: each rival's RSS less the selected set's, and that set's own."""
+    """On each line, by powers of s: each rival's RSS less the selected set's, and its own."""
 
     lead: Array
     mine: Array
@@ -78,12 +79,16 @@ class Leads(NamedTuple):
 
 class BestSubset(Sampling):
     candidates: Regression
+    outer_edge = False  # Each region holds −y with y, and every large enough fit.
 
     def __init__(self, candidates: Regression, penalty: float) -> None:
         super().__init__(candidates)
         self.subsets, self.penalty = Subsets(candidates.R), penalty
         self.reads_noise = True
-        self.limits = Limits(self.keys.size, "columns")
+        self.limits = Limits(self.keys.size, "columns", 10, 12, 12, 5, 5)
+
+    def samples(self) -> Sequence[int]:
+        return 2**14, 2**18 if self.keys.size <= 8 else 2**14
 
     def select(self, y: Array) -> Array:
         subsets, best = self.subsets, np.empty(len(y), dtype=int)

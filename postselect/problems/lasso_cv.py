@@ -5,7 +5,7 @@ keeps its signs on one stretch. Within it every fold's lasso is walked at every 
 rival penalty takes the parts where its test error is lower.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -35,6 +35,8 @@ from postselect.symbolic.errors import InputError, LimitError
 
 MAX_FITS = 20_000
 """Folds times penalties."""
+MAX_ARC_WORK = 300_000
+"""That, times columns and targets. With unknown σ each value tested needs its own walks."""
 MAX_REMEMBERED = 2**24
 
 
@@ -97,7 +99,7 @@ class Tuned(Signs):
 
 class CrossValidated(Sampling):
     candidates: Folded
-    outer_edge = True
+    outer_edge, risk_samples = True, (2**14, 2**14)
 
     def __init__(self, candidates: Folded, penalties: Array) -> None:
         super().__init__(candidates)
@@ -108,9 +110,16 @@ class CrossValidated(Sampling):
         self.solvers = [LassoSolver(X, 1.0) for X in self.split.X]
         self.note = f"given that cross-validation chose penalties[{{key[{self.keys.size}]}}]"
         self.vanishes = candidates.noise.is_unknown
-        self.limits = Limits(self.keys.size, "columns")
+        work = self.keys.size * self.penalties[1:].size
+        self.limits = Limits(work, "columns × folds × penalties", 100, 600, 600, 20, 20)
         self._table = FaceTable(self.split)
         self._starts: dict[bytes, Array] = {}
+
+    def remark(self, key: Array) -> str:
+        return f"given that cross-validation chose the penalty {self.given[key[-1]]:.6g}"
+
+    def samples(self) -> Sequence[int]:
+        return self.risk_samples
 
     def _fits(self, fold: int, y: Array, penalties: Array) -> tuple[Array, Array]:
         """Signs and coefficients (rows, penalties, M). Dividing by λ lets one solver serve all."""
@@ -119,7 +128,17 @@ class CrossValidated(Sampling):
             (y @ self.split.train[fold])[:, None] / penalties[..., None],
         )
         z, shape = scaled.reshape(-1, scaled.shape[2]), (*scaled.shape[:2], self.keys.size)
-        signs = solver.signs(z)
+        try:
+            signs = solver.signs(z)
+        except InputError as error:
+            if fold < 0:
+                raise
+            row = np.argmax(self.candidates.folds == fold)
+            raise InputError(
+                f"without the fold that holds row {row}, some columns of X are dependent, and the "
+                "lasso has no unique solution; remove redundant columns, or choose folds that "
+                "each leave rows of every category to train on"
+            ) from error
         b = np.zeros(signs.shape)
         for faces in solver.faces(signs):
             b[faces.rows[:, None], faces.span.columns] = faces.shrunk(z[faces.rows], 1.0)
@@ -144,6 +163,12 @@ class CrossValidated(Sampling):
         return {"penalty": self.given[best], "signs": keys[:, :-1], "coefficients": b}
 
     def along(self, keys: Array, lines: Lines) -> Pieces:
+        work = lines.shape[1] * self.limits.size
+        if lines.rss is not None and work > MAX_ARC_WORK:
+            raise LimitError(
+                f"targets × columns × folds × penalties is {work:,}, past the limit of "
+                f'{MAX_ARC_WORK:,} for intervals with sigma="unknown"; give fewer penalties, or sigma'
+            )
         steps = np.broadcast_to(lines.steps, (*lines.shape, lines.origin.shape[1]))
         residual = np.zeros_like(lines.origin) if lines.residual is None else lines.residual
         found = []

@@ -4,11 +4,14 @@ from functools import partial
 from itertools import combinations
 
 import numpy as np
+import pandas as pd
 import pytest
+from click.testing import CliRunner
 from scipy import stats
 from sklearn.linear_model import LassoLars
 
 import postselect as ps
+from postselect.cli import main
 from postselect.symbolic.errors import InputError, LimitError
 
 X = np.array(
@@ -177,8 +180,12 @@ def pivot(problem, y, contrast, mean, sigma, full):
         same = (keeps(finer[1:-1].ravel()).reshape(31, -1) == inside[edges]).sum(axis=0)
         low, high = (finer[same + side, np.arange(len(edges))] for side in (0, 1))
     ends = np.r_[[-np.inf] * int(inside[0]), low, [np.inf] * int(inside[-1])].reshape(-1, 2)
-    tail = law.sf if here > 0 else law.cdf
-    return np.sum(abs(np.diff(tail(ends.clip(max=here))))) / np.sum(abs(np.diff(tail(ends))))
+
+    def mass(ends):
+        ends = np.where(ends[:, :1] > 0, -ends, ends)
+        return np.sum(abs(np.diff(law.cdf(ends))))
+
+    return mass(ends.clip(max=here)) / mass(ends)
 
 
 RULES = {
@@ -204,10 +211,10 @@ def check_limits(problem, y, contrasts, found, sigma, full, most=4):
 @pytest.mark.parametrize("sigma", [0.7, None])
 def test_limits_invert_the_pivot_of_a_search(name, sigma, seed=1):
     rng = np.random.default_rng(seed)
-    X = design(rng, 22, 5)
-    y = X @ [0.6, 0, -0.4, 0.2, 0] + 0.7 * rng.normal(size=22) + 3
+    X = design(rng, 61, 5)
+    y = X @ [0.4, 0, -0.3, 0.1, 0] + 0.7 * rng.normal(size=61) + 3
     problem = RULES[name](X, sigma or "unknown", intercept=True)
-    centred, full = X - X.mean(axis=0), np.c_[X, np.ones(22)]
+    centred, full = X - X.mean(axis=0), np.c_[X, np.ones(61)]
     own, other = np.linalg.pinv(centred[:, problem.select(y)]), X.T[:1] - X.T[4:]
     checked = check_limits(problem, y, own, problem.infer(y), sigma, full, 3)
     assert checked + check_limits(problem, y, other, problem.infer(y, 0.95, other), sigma, full, 1)
@@ -324,3 +331,47 @@ def test_stepwise_on_the_identity_keeps_the_largest_in_size():
 def test_refusals(make, error, words):
     with pytest.raises(error, match=words):
         make()
+
+
+def test_estimates_of_discoveries_maximise_their_objectives():
+    """π_k is counted from draws, with no use of its closed form."""
+    sd, x = np.array([0.7, 1.5, 0.4]), np.array([1.5, -3.1, 0.1])
+    problem, rng = ps.benjamini_hochberg(3, 0.3, sd), np.random.default_rng(11)
+    mask, noise = problem.select(x), rng.normal(size=(2 * 10**5, 3)) * sd
+    floor = np.mean((problem.select(noise) != mask).any(axis=1))
+    for estimator, rest in (("psml", 0), ("msnl", floor)):
+        phi = problem.estimate(x, estimator).phi
+        inside = noise[(problem.select(phi + noise) == mask).all(axis=1)]
+        pull = inside.sum(axis=0) / (len(inside) + rest * len(noise))
+        np.testing.assert_allclose((x - phi)[mask], pull[mask], atol=0.015)
+
+
+@pytest.mark.parametrize("name", ["stepwise", "subset", "cv", "discoveries"])
+def test_risk_is_that_of_a_simulation(name):
+    phi = X @ [0.4, 0.3, 0, 0.2] + np.arange(9) % 2 / 4
+    problem = ps.benjamini_hochberg(9, 0.3, 0.8) if name == "discoveries" else RULES[name](X, 0.8)
+    draws = phi + 0.8 * np.random.default_rng(12).normal(size=(4000, 9))
+    errors = np.sum((problem.estimate(draws, "msl").phi - phi) ** 2, axis=1)
+    found = problem.risk(phi, "msl", samples=4096).trace
+    assert found == pytest.approx(errors.mean(), abs=4 * errors.std() / np.sqrt(2000))
+
+
+@pytest.mark.parametrize(
+    ("options", "make"),
+    [
+        ("forward_stepwise --steps 2", lambda: ps.forward_stepwise(X, 2, 0.8)),
+        ("matching_pursuit --steps 3", lambda: ps.matching_pursuit(X, 3, 0.8)),
+        ("best_subset --penalty bic", lambda: ps.best_subset(X, "bic", 0.8)),
+        ("lasso_cv --penalties 6,2,0.5 --folds 3", lambda: ps.lasso_cv(X, [6, 2, 0.5], 3, 0.8)),
+        ("benjamini_hochberg --rate 0.1", lambda: ps.benjamini_hochberg(9, 0.1, 0.8)),
+    ],
+)
+def test_commands(options, make, tmp_path):
+    data, out = tmp_path / "data.csv", tmp_path / "out.csv"
+    pd.DataFrame(np.c_[Y, X], columns=list("yabcd")).to_csv(data, index=False)
+    name, *rest = options.split()
+    rest += [] if "--rate" in rest else ["--design", "a,b,c,d"]
+    words = ["estimate", name, f"{data}:y", "--sigma", "0.8", "--out", str(out)]
+    result = CliRunner().invoke(main, words + rest)
+    assert result.exit_code == 0, result.output
+    np.testing.assert_allclose(pd.read_csv(out)[["lower", "upper"]], make().infer(Y).interval)
