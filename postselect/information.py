@@ -9,13 +9,10 @@ import numpy as np
 import sympy as sp
 
 from postselect.numeric.arrays import Array
-from postselect.numeric.bridge.functions import lambdify, matlab_source, numpy_source
-from postselect.numeric.models.arithmetic import floats
+from postselect.numeric.bridge.functions import matlab_source, numpy_source
 from postselect.numeric.models.batches import swept
-from postselect.numeric.models.expectations import QuadratureError
 from postselect.numeric.models.fisher import bounds
 from postselect.numeric.models.information import Evaluation, evaluate
-from postselect.numeric.models.model import NumericModel
 from postselect.numeric.models.values import read_values
 from postselect.symbolic.errors import DerivationError, InputError
 from postselect.symbolic.matrices.normal import canonical, conjugate
@@ -179,31 +176,7 @@ class InformationBound:
         )
 
     def _evaluate(self, values: dict[Any, Any], dps: int | None) -> Evaluation:
-        try:
-            return evaluate(self.model, self.truth, self.functions, values, dps)
-        except QuadratureError:
-            # The moment rules can say why an integral fails, and may not need it at all.
-            if isinstance(self._formula("matrix"), DerivationError):
-                raise
-            return self._from_formulas(values, dps)
-
-    def _from_formulas(self, values: dict[Any, Any], dps: int | None) -> Evaluation:
-        source = NumericModel(self.truth or self.model, values)
-        known = NumericModel(self.model, values).known | source.known | source.values
-
-        def number(expr: Any) -> Any:
-            args = list(named_symbols(expr))
-            arrays = [np.ravel(known[a]) if a.is_Matrix and a.cols == 1 else known[a] for a in args]
-            value = lambdify(args, expr, dps or 20)(*arrays)
-            return value if dps else floats(value)
-
-        for condition in self.conditions:
-            if not np.all(number(condition.gts - condition.lts) > 0):
-                raise DerivationError(f"the bound needs moments that exist only if {condition}")
-        theta = np.ravel(number(self.pseudo_true))
-        A, B, matrix = (number(part) for part in (self.A, self.B, self.matrix))
-        A, B, matrix = (part.reshape(len(part), -1) for part in (A, B, matrix))
-        return Evaluation(matrix, theta, A, B, "closed form", 10.0 ** -(dps or 15))
+        return evaluate(self.model, self.truth, self.functions, values, dps)
 
     def formulas(self) -> Formulas:
         """The closed forms that are within reach, ready to print."""

@@ -1,6 +1,7 @@
 """A bound as numbers, at whatever precision its conditioning calls for."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 import sympy as sp
 
 from postselect.numeric.arrays import GUARD_DIGITS, Array, to_mpmath, working_digits
+from postselect.numeric.bridge.functions import lambdify
 from postselect.numeric.linalg import sandwich
 from postselect.numeric.models.arithmetic import (
     conditioning,
@@ -28,6 +30,8 @@ from postselect.numeric.newton import polish
 from postselect.numeric.report import Report
 from postselect.symbolic.errors import ConvergenceError, DerivationError, InputError, LimitError
 from postselect.symbolic.matrices.calculus import jacobian
+from postselect.symbolic.matrices.trees import as_square
+from postselect.symbolic.models.derivation import Derivation, derivation
 from postselect.symbolic.models.draws import INDEX, entry_of
 from postselect.symbolic.models.gaussian_information import as_gaussian
 from postselect.symbolic.models.information import UNNORMALISED, Unidentified, unidentified
@@ -135,9 +139,49 @@ def information_at(model: Model, values: Mapping[Any, Any], dps: int | None) -> 
 def _evaluate(
     assumed: Model, truth: Model | None, of: Any, values: dict[Any, Any], dps: int | None
 ) -> Evaluation:
-    pair = Pair(assumed, truth, of, values)
+    try:
+        return _by_moments(Pair(assumed, truth, of, values), dps)
+    except QuadratureError:
+        # The moment rules can say why an integral fails, and may not need it at all.
+        if (found := _by_formulas(derivation(assumed, truth, of), values, dps)) is None:
+            raise
+        return found
+
+
+def _by_formulas(
+    formulas: Derivation, values: dict[Any, Any], dps: int | None, seconds: float | None = None
+) -> Evaluation | None:
+    """From the closed forms, if they can be derived in time."""
+    if isinstance(formulas.get("matrix", seconds), DerivationError):
+        return None
+    source = NumericModel(formulas.truth or formulas.model, values)
+    known = NumericModel(formulas.model, values).known | source.known | source.values
+
+    def number(expr: Any) -> Any:
+        args = list(named_symbols(expr))
+        arrays = [np.ravel(known[a]) if a.is_Matrix and a.cols == 1 else known[a] for a in args]
+        value = lambdify(args, expr, dps or 20)(*arrays)
+        return value if dps else floats(value)
+
+    for condition in formulas.get("conditions"):
+        if not np.all(number(condition.gts - condition.lts) > 0):
+            raise DerivationError(f"the bound needs moments that exist only if {condition}")
+    theta = np.ravel(number(formulas.get("pseudo_true")))
+    A, B, matrix = (number(as_square(formulas.get(name))) for name in ("A", "B", "matrix"))
+    A, B, matrix = (part.reshape(len(part), -1) for part in (A, B, matrix))
+    return Evaluation(matrix, theta, A, B, "closed form", 10.0 ** -(dps or 15))
+
+
+def _by_moments(pair: "Pair", dps: int | None) -> Evaluation:
+    assumed, truth, of, values = pair.arguments
     best = None
     for digits in pair.precisions(dps):
+        if not dps and pair.is_integrated and best is not None and best.accuracy < 1e-3:
+            # Integrals take seconds at more digits, and the rough result vouches for a formula.
+            with suppress(InputError, DerivationError, ConvergenceError):
+                found = _by_formulas(derivation(assumed, truth, of), values, None, 1.5)
+                if found is not None and distance(found.matrix, best.matrix) <= 10 * best.accuracy:
+                    return found
         with working_digits(digits), np.errstate(all="ignore"):
             best = pair.attempt(digits)
             if best is not None and best.accuracy <= (10.0 ** -min(dps, 300) if dps else TARGET):
@@ -211,10 +255,10 @@ class Pair:
                 work = 10 * (d**2 + 10) * route.observations.rows * route.observations.most_nodes
             if (route is not None and route.is_sampled) or work > MOST_EXACT_WORK:
                 return
-        yield from ((dps or 20) + more for more in (0, 30, 90)[: 2 if self._is_integrated else 3])
+        yield from ((dps or 20) + more for more in (0, 30, 90)[: 2 if self.is_integrated else 3])
 
     @property
-    def _is_integrated(self) -> bool:
+    def is_integrated(self) -> bool:
         return self.truth.model.mean is None or self.assumed.model.mean is None
 
     def attempt(self, digits: int | None) -> Evaluation | None:
@@ -257,7 +301,7 @@ class Pair:
             parts = [bound(a, b) for *_, a, b in route.batches(theta)]
             spread = np.std(parts, axis=0, ddof=1) / len(parts) ** 0.5
             accuracy = float(np.hypot(distance(matrix, matrix + spread), route.error))
-        self.failure = (QuadratureError if self._is_integrated else ConvergenceError)(
+        self.failure = (QuadratureError if self.is_integrated else ConvergenceError)(
             f"{route.method} only reached a relative error of {accuracy:.0e}; try dps="
         )
         A, B = A * self.copies, B * self.copies

@@ -28,10 +28,13 @@ def are_positive(batch: Batch, positive: Any, nonnegative: Any = ()) -> Any:
 
 
 def is_distribution(model: Model, batch: Batch) -> Any:
-    """Whether the covariance is one, or else whether the density has a value."""
+    """Whether the covariance is one, or else whether the density and its support are sound."""
     if model.mean is None:
         draws = (model.single or model).draws
-        return draws is not None and np.isfinite(floats(batch(_probe(draws))))
+        if draws is None:
+            return False
+        height, defect = (floats(batch(probe)) for probe in _probes(draws))
+        return np.isfinite(height) & (defect == 0)
     if (spike := spike_of(model)) is not None:
         return are_positive(batch, [spike.floor], [spike.power])
     cov = value_of(compact_covariance(model), model.blocks, batch)
@@ -39,15 +42,19 @@ def is_distribution(model: Model, batch: Batch) -> Any:
 
 
 @lru_cache(maxsize=256)
-def _probe(draws: Draws) -> sp.Expr:
-    """The log-densities of all the draws at some points of their support, added up."""
+def _probes(draws: Draws) -> list[sp.Expr]:
+    """Over the draws: log-densities inside the support, and how far its range is from a count."""
     low, high, points = draws.support.low, draws.support.high, draws.support.points
+    defect = sp.S.Zero
+    if draws.support.discrete and not (points or low.is_infinite or high.is_infinite):
+        defect = sp.floor(sp.Abs(high - low)) - (high - low)
     if low.is_infinite or high.is_infinite:
         points = (sp.S.One if low == -high else high - 1 if low.is_infinite else low + 1,)
     elif not points:
         points = (low, high) if draws.support.discrete else ((low + high) / 2,)
     term = sp.Add(*(draws.term.xreplace({VALUE: point}) for point in points))
-    return raw(sp.Sum, term, sp.Tuple(INDEX, 0, draws.count - 1)) if term.has(INDEX) else term
+    limits = sp.Tuple(INDEX, 0, draws.count - 1)
+    return [raw(sp.Sum, e, limits) if e.has(INDEX) else e for e in (term, defect**2)]
 
 
 def is_admitted(model: Model, batch: Batch) -> Any:

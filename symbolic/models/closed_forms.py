@@ -113,9 +113,13 @@ def tidy(expr: Any) -> Any:
             ):
                 factored = sp.Mul(-factored / factor, (-base) ** power)
                 break
-    return hidden.reveal(
-        min(factored, plain, key=lambda form: sp.count_ops(form) + 3 * (form is plain))
-    )
+
+    def cost(form: Any) -> tuple[bool, int]:
+        # 1 − erf² cancels in a tail, where its factors are computed as erfc.
+        cancels = any(isinstance(power.base, sp.erf) for power in form.atoms(sp.Pow))
+        return cancels, sp.count_ops(form) + 3 * (form is plain)
+
+    return hidden.reveal(min(factored, plain, key=cost))
 
 
 def _factored(expr: sp.Expr) -> sp.Expr:

@@ -386,3 +386,27 @@ def test_the_matlab_export(octave):
     values["theta"] = np.array([[0.3], [0.9]])
     found = octave("c = crb(K, L, M, P, theta, v);", {"crb": bound.matlab_source("crb")}, **values)
     assert_close(found["c"], bound.at(values))
+
+
+@pytest.mark.parametrize("trials", [2.5, -3])
+def test_a_batch_refuses_the_numbers_of_trials_that_one_point_does(trials):
+    grouped = ps.crb(Model.iid(stats.Binomial("y", z, x), 3, [x], covariates=[z]))
+    chances = np.linspace(0.1, 0.9, 25)
+    found = grouped.at({x: chances, z: [0, 3, 4]})
+    np.testing.assert_allclose(found.ravel(), chances * (1 - chances) / 7)
+    with pytest.raises(ps.InputError, match="range"):
+        grouped.at({x: chances, z: [trials, 3, 4]})
+
+
+def test_a_one_bit_bound_is_exported_without_cancelling_in_the_tail():
+    bit = stats.Bernoulli("y", (1 + sp.erf(x / sp.sqrt(2))) / 2)
+    wanted = float(mpmath.ncdf(-12) / mpmath.npdf(12) ** 2 / 5)
+    for found in every_route(ps.crb(Model.iid(bit, K, [x])), {"x": 12, "K": 5}):
+        np.testing.assert_allclose(found, [[wanted]], rtol=1e-12)
+
+
+@pytest.mark.parametrize("rate", [1e5, 1e8, 1e12])
+def test_large_counts_take_the_formula_in_place_of_more_digits(rate):
+    found = ps.crb(Model.iid(stats.Poisson("y", 2 * p), 4, [p])).evaluate({p: rate})
+    assert found.method == "closed form"
+    assert_close(found.matrix, [[rate / 8]], 1e-14)
