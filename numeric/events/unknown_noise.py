@@ -132,7 +132,7 @@ class Unknown(Engine):
         return Unknown(self.rule, self.sees, self.sigma, label)
 
     def chosen(self, key: Array) -> Chosen:
-        note = self.rule.note.format(key=key) if self.always is None else ""
+        note = self.rule.remark(key) if self.always is None else ""
         return replace(self.candidates.chosen(key), note=note)
 
     def estimate(self, x: Array, interpretation: str, effort: Effort) -> Estimate:

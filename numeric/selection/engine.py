@@ -205,7 +205,7 @@ class Engine(Solver):
             yield targets, self.selector.along(keys[targets.rows], lines)
 
     def chosen(self, key: Array) -> Chosen:
-        return replace(self.candidates.chosen(key), note=self.selector.note.format(key=key))
+        return replace(self.candidates.chosen(key), note=self.selector.remark(key))
 
     def derive(self, interpretation: str) -> ByLabel[Derivation]:
         from postselect.numeric.selection.derivation import derivations

@@ -371,6 +371,10 @@ class Selector(ABC):
         usual = default_samples(self.candidates.truth.size)
         return usual, 16 * usual
 
+    def remark(self, key: Array) -> str:
+        """On the default targets."""
+        return self.note.format(key=key)
+
     def check_phi(self, phi: Array) -> None:
         self.candidates.check_phi(phi)
 
