@@ -36,6 +36,8 @@ from postselect.numeric.selection.solver import Solver
 from postselect.symbolic.errors import DerivationError, InputError, LimitError
 
 MAX_SIGNAL = 1e7
+MAX_SLOPE = 1e4
+"""Of `Test.slope`. A corrected likelihood loses twice as many digits as this has."""
 NESTED = 1e-9
 """A unit column of H must be this near to the span of G."""
 
@@ -63,7 +65,8 @@ class Nest:
         energy = self.inner.statistic(y) + rss
         if x[~((energy > 1e-250) & (energy < 1e250))].any():
             raise LimitError("the data must be between 1e-125 and 1e125 in size; change units")
-        return y, z, *(np.where(part > EXACT_FIT**2 * energy, part, 0) for part in (tested, rss))
+        least = EXACT_FIT**2 * energy
+        return y, z, tested * (tested > least), rss * (rss > least)
 
     def inverse(self, k: int) -> Array:
         """From y to candidate k's coefficients."""
@@ -178,6 +181,16 @@ class Cfar(Solver):
         sigma = to_mpmath(self.sigma or 1).item() if is_exact(phi) else float(self.sigma or 1)
         return Placed(self._nest(is_exact(phi)), phi, sigma)
 
+    def _corrects(self, interpretation: str) -> bool:
+        if interpretation == "naive" or self.is_fixed:
+            return False
+        if self.test.slope > MAX_SLOPE:
+            raise LimitError(
+                f"MSNL, PSML and their bounds need threshold·(K − M)/(N − K) ≤ {MAX_SLOPE**2:g}; "
+                "lower the threshold, or leave more residual degrees of freedom"
+            )
+        return True
+
     def _selected(self, tested: Array, rss: Array) -> Array:
         test = self.test
         if self.is_fixed:
@@ -199,7 +212,7 @@ class Cfar(Solver):
         y, z, tested, rss = nest.split(x)
         selected = self._selected(tested, rss)
         d, free = (1 - selected).astype(x.dtype), np.flatnonzero(selected & (rss > 0))
-        if interpretation != "naive" and not self.is_fixed and len(free):
+        if self._corrects(interpretation) and len(free):
             own = shortening(self.test, interpretation)
             t = (self.size * tested[free] / rss[free]) ** 0.5
             d[free] = own(t, effort.dps, len(x) >= TABULATE_FROM or effort.rough)
@@ -221,13 +234,15 @@ class Cfar(Solver):
         )
 
     def bound(self, phi: Array, interpretation: str, effort: Effort) -> Bound:
-        placed = self._place(phi)
+        placed, lost = self._place(phi), self.rounding
+        if self._corrects(interpretation) and not effort.dps:
+            lost += 1e-15 * self.test.slope**2
         small = Engine(reduced(4, self.test)).bound(placed.point, interpretation, effort)
-        models, route = small.models, small.route.plus(self.rounding)
+        models, route = small.models, small.route.plus(lost)
 
         def model(k: Label) -> RegionBound:
             own, (lift, information_lift) = models.at(k), placed.parameters(int(k))
-            route = own.route.plus(self.rounding)
+            route = own.route.plus(lost)
             return replace(own, lift=lift, information_lift=information_lift, route=route)
 
         return replace(
@@ -237,7 +252,7 @@ class Cfar(Solver):
     def risk(self, phi: Array, interpretation: str, as_bound: bool, effort: Effort) -> Total:
         """MSL's MSE is the naive bound. The others differ from it on region 1 alone."""
         naive = self.bound(phi, "naive", Effort())
-        if interpretation == "naive" or self.is_fixed:
+        if not self._corrects(interpretation):
             return naive
         own = shortening(self.test, interpretation)
         effect = own.effect(self._place(phi).point, as_bound)
@@ -280,12 +295,13 @@ class Cfar(Solver):
         """Where ‖z‖² stays on its side of slope²·RSS, as both move."""
         share, size = self.test.slope**2, tested[among]
         terms = size - share * rss.value, rate[among] - share * rss.rate, curvature + share
-        return quadratic(*(sign * part[..., None] for part in terms), size[..., None])
+        slack, rate, curvature = (sign * part[..., None] for part in terms)
+        return quadratic(slack, rate, curvature, size[..., None])
 
     def _full_size(self, exact: bool, sigma: float | None = None) -> FTest:
         """In the user's coordinates, for the values of the formulas."""
         check_dense(self.size)
-        nest, level = self._nest(exact), 1 if sigma is None else noise_level(sigma) and sigma
+        nest, level = self._nest(exact), self.at_sigma(sigma).sigma or 1
         H, G = (design.given for design in self.designs)
         return self.test.on(H, G, nest.outer.basis @ nest.inner.basis, nest.outer.basis, level)
 

@@ -13,9 +13,10 @@ from postselect.numeric.arrays import Array, exp
 from postselect.numeric.events import moduli, quadric
 from postselect.numeric.events import shrinkage as shrink
 from postselect.numeric.events.coupled import Goal
-from postselect.numeric.routes import Effort
+from postselect.numeric.routes import Effort, Route
 from postselect.numeric.selection.bounds import UNDERFLOW
 from postselect.numeric.selection.fits import PARTS, region_parts
+from postselect.numeric.selection.selector import Parts
 from postselect.numeric.selection.truth import Truth
 from postselect.numeric.table import Table
 from postselect.symbolic.errors import ConvergenceError
@@ -32,7 +33,7 @@ def kept_parts(
     delta: Array,
     interpretation: str,
     dps: int | None,
-    solve: Callable[..., Array] = region_parts,
+    solve: Callable[..., tuple[Parts, Route, Array]] = region_parts,
 ) -> Array:
     """(4, n): ϑ, A, B and the MCRB of kept coordinates, one at a time, along their means."""
     line = quadric.reduced(1, parts, cut)

@@ -24,7 +24,7 @@ from postselect.numeric.selection.keys import Label
 from postselect.numeric.selection.selector import Assumed, Law, Moments
 from postselect.numeric.selection.truth import Truth
 from postselect.symbolic.errors import LimitError
-from postselect.symbolic.selection import f_test
+from postselect.symbolic.selection import f_test, subspace
 from postselect.symbolic.selection.derivation import RegionFormulas
 from postselect.symbolic.selection.rules import Rule, always
 
@@ -46,7 +46,9 @@ class Scatter:
 
     def likelihood(self, theta: Array, rows: Array) -> Jet:
         model = self.assumed.model
-        jet = model.function(list(f_test.likelihood(model.model)), (f_test.phi, f_test.e, f_test.q))
+        jet = model.function(
+            list(f_test.likelihood(model.model)), (subspace.phi, f_test.e, f_test.q)
+        )
         centre, mean = (part[rows].astype(theta.dtype) for part in (self.centre, self.mean))
         value, score, hessian = jet(theta, centre, mean[:, :-1], mean[:, -1])
         return value, score, formulas.square(hessian, theta)
@@ -60,7 +62,7 @@ class Scatter:
 
     def score_moments(self, theta: Array) -> Jet:
         model, (_, score, hessian) = self.assumed.model, self.likelihood(theta, np.arange(1))
-        (slope,) = model.function([f_test.score_slope(model.model)], [f_test.phi])(
+        (slope,) = model.function([f_test.score_slope(model.model)], [subspace.phi])(
             theta, self.centre
         )
         slope = slope.reshape(*theta.shape, -1)
@@ -86,8 +88,10 @@ class Side(Known):
         """(3, count): each term's log p, and its two derivatives in λ."""
         more = sp.Symbol("j", nonnegative=True)
         dfd = f_test.nu + 2 * more
-        tail = f_test.TAILS[self.k](f_test.gamma * dfd / f_test.nu, f_test.r, dfd, f_test.nc)
-        tail = self.p.expr if self.p.is_constant else tail
+        tail: sp.Expr = f_test.TAILS[self.k](
+            subspace.gamma * dfd / f_test.nu, subspace.r, dfd, f_test.nc
+        )
+        tail = sp.sympify(self.p.expr) if self.p.is_constant else tail
         jet = self.truth.function([tail.diff(f_test.nc, i) for i in range(3)], [more, f_test.nc])
         terms = to_mpmath(np.arange(count)) if is_exact(phi) else np.arange(float(count))
         return np.array(np.broadcast_arrays(*jet(phi, terms, self.tilted(phi)[1][0]), terms)[:3])
@@ -99,12 +103,14 @@ class Side(Known):
             return 0 * phi[:1], self._tails(phi, 3)
         count = int(half + np.sqrt(5 * digits * float(half))) + 4
         while count <= (MAX_TERMS_WITH_DIGITS if is_exact(phi) else MAX_TERMS):
-            weights = np.cumsum(np.r_[-half, log(half / np.arange(1, count).astype(phi.dtype))])
+            weights = np.cumsum(np.r_[0 * half, log(half / np.arange(1, count).astype(phi.dtype))])
+            weights -= weights.max()
+            weights -= log(exp(weights).sum())
             tails = self._tails(phi, count + 2)
             joint = weights + tails[0, :-2]
             if not joint[-1] > joint.max() - 2.31 * digits:
                 return weights, tails
-            count *= 2
+            count += count // 4
         raise LimitError(
             "phi lies too far outside the columns of within= for its probabilities to be summed"
             f"{' with dps' * is_exact(phi)}; add the columns that it lacks"
@@ -125,7 +131,11 @@ class Side(Known):
         cross = shares @ (once * gaps[1:-1]) / 2
         first = shares @ (bends[:-2] + gaps[:-2] ** 2)
         second = shares @ (twice - 2 * once + 1) / 4 - outside**2
-        return value, np.array([inside, outside]), np.array([[first, cross], [cross, second]])
+        return (
+            min(value, 0 * value),
+            np.array([inside, outside]),
+            np.array([[first, cross], [cross, second]]),
+        )
 
     def log_probability(self, truth: Truth) -> Quantity:
         return Quantity(np.array([self.log_p(truth.phi)[0]]))
@@ -144,7 +154,7 @@ class Side(Known):
 
     def moments(self, truth: Truth) -> Moments:
         law, log_p = self.law(truth.phi)
-        loss = 0 if is_exact(truth.phi) else 1e-16 * abs(log_p) ** 3
+        loss = 0 if is_exact(truth.phi) else 1e-16 * abs(float(log_p)) ** 3
         return Moments(Replicated[Law](law), replace(self.route, error=self.route.error + loss))
 
 
@@ -161,7 +171,7 @@ class FTest(RuleSelector):
         rule = always(int(threshold <= 0))
         if 0 < threshold < np.inf:
             rule = Rule(np.asarray, f_test.log_probability, f_test.log_minimum, outer_edge=False)
-            values = values | {f_test.gamma: threshold}
+            values = values | {subspace.gamma: threshold}
         super().__init__(Stated(*f_test.models(), values), rule)
 
     def _known_event(self, k: int) -> Side:
@@ -184,9 +194,9 @@ class Test:
     def on(self, H: Array, G: Array, inner: Array, outer: Array, sigma: float = 1) -> FTest:
         """`inner` and `outer` are orthonormal bases of H and G."""
         inside = outer @ outer.T
-        values = {f_test.H: H, f_test.G: G, f_test.sigma: sigma, f_test.n: self.size}
+        values = {subspace.H: H, f_test.G: G, subspace.sigma: sigma, f_test.n: self.size}
         values |= {f_test.P: inside - inner @ inner.T, f_test.Q: np.eye(len(G), dtype=int) - inside}
-        return FTest(self.threshold, values | {f_test.r: self.dfn, f_test.nu: self.dfd})
+        return FTest(self.threshold, values | {subspace.r: self.dfn, f_test.nu: self.dfd})
 
     @cached_property
     def slope(self) -> float:

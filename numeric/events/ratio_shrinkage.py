@@ -107,7 +107,7 @@ class Shortening:
         law, log_p = reduced(4, self.test).known[1].law(phi)
         if log_p < UNDERFLOW:
             return np.zeros((4, 4)), np.zeros(4)
-        (d2, d4, d_out), (dd2, dd4, _) = self.moments(phi, log_p)
+        (d2, d4, d_out), (dd2, dd4, _) = self.moments(phi, float(log_p))
         fitted, tested = np.diag([1.0, 1, 1, 0]), np.diag([0.0, 1, 1, 0])
         delta, missed, T = tested @ phi, phi - fitted @ phi, law.mean[0]
         mean, offset = d2 * delta, fitted @ T[:-1] - missed

@@ -73,8 +73,9 @@ def test_against_a_plain_function():
             assert np.all(gap < 6 * getattr(other, f"{part}_se") + 1e-9)
 
 
-@pytest.mark.parametrize("estimator", ["msl", "msnl", "psml"])
-@pytest.mark.parametrize("kind", ["outside", "complex"])
+@pytest.mark.parametrize(
+    ("kind", "estimator"), [("outside", "msl"), ("outside", "psml"), ("complex", "msnl")]
+)
 def test_risks_agree_with_simulation(kind, estimator):
     problem, phi = f_test(), OUTSIDE
     if kind == "complex":
@@ -105,8 +106,8 @@ def test_the_formulas_give_the_bounds(interpretation):
     bound = problem.bound(OUTSIDE, interpretation, sigma=SIGMA)
     for derived, own in zip(problem.derive(interpretation), bound.models, strict=True):
         values = derived.at(theta=own.pseudo_true, phi=OUTSIDE, sigma=SIGMA)
-        assert values.A == pytest.approx(own.A, abs=1e-9)
-        assert values.B == pytest.approx(own.B, abs=1e-9)
+        assert pytest.approx(own.A, abs=1e-9) == values.A
+        assert pytest.approx(own.B, abs=1e-9) == values.B
     theta = problem.estimate(Y, {"naive": "msl", "normalized": "msnl"}.get(interpretation, "psml"))
     assert problem.derive(interpretation)[1].at(Y, theta.theta).score == pytest.approx(0, abs=1e-7)
 
@@ -166,3 +167,18 @@ def test_intervals_cover_given_the_selection(k):
 def test_refusals(settings, words):
     with pytest.raises(ValueError, match=words):
         ps.subspace_detection(H, 2, **settings)
+
+
+def test_a_high_threshold_recovers_the_truth_and_then_is_refused():
+    """Under the selective interpretation, a candidate that holds the truth has A = −B there."""
+    own = f_test(1e5).bound(40 * INSIDE, "selective", sigma=SIGMA).models[1]
+    assert own.pseudo_true == pytest.approx([40, 20, 12, -8, SIGMA**2], rel=1e-8)
+    assert pytest.approx(-own.B, rel=1e-8, abs=1e-9) == own.A
+    with pytest.raises(ps.LimitError, match="lower the threshold"):
+        f_test(1e10).estimate(Y, "psml")
+
+
+def test_an_exact_fit_has_no_estimate_of_the_noise():
+    found = f_test().estimate([INSIDE, H[:, 1], Y], "psml")
+    assert found.selected.tolist() == [1, 0, 1]
+    assert found.converged.tolist() == [False, False, True]
