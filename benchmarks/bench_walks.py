@@ -4,9 +4,10 @@ sicore searches a line with a function that the user writes. Those here are vect
 columns. It asks for NumPy 1, but runs on NumPy 2: `pip install --no-deps sicore tqdm`.
 """
 
+from importlib.util import find_spec
+
 import numpy as np
 from scipy import stats
-from sicore import SelectiveInferenceNorm
 from sklearn.linear_model import LassoCV
 from timing import Row, best_time
 
@@ -32,6 +33,8 @@ def stepwise_piece(X, steps, a, b, z):
 
 
 def their_p_values(X, y, steps):
+    from sicore import SelectiveInferenceNorm
+
     chosen = stepwise_piece(X, steps, y, 0 * y, 0)[0]
     found = [
         SelectiveInferenceNorm(y, 1.0, contrast).inference(
@@ -65,8 +68,9 @@ def stepwise(size, columns, steps):
 
 
 def rows():
-    yield stepwise(100, 20, 5)
-    yield stepwise(1000, 200, 10)
+    if find_spec("sicore"):
+        yield stepwise(100, 20, 5)
+        yield stepwise(1000, 200, 10)
 
     rng = np.random.default_rng(1)
     X, penalties = rng.normal(size=(200, 50)), np.geomspace(100, 1, 20)

@@ -11,8 +11,9 @@ from postselect.numeric.candidates.free_variance import EXACT_FIT
 from postselect.numeric.candidates.regression import Regression
 from postselect.numeric.events.rules import Sampling
 from postselect.numeric.events.unknown_noise import Sees, engine_for
+from postselect.numeric.inference import walking
 from postselect.numeric.inference.pieces import PARALLEL, Lines, Pieces, quadratic, rounded
-from postselect.numeric.inference.targets import blocks
+from postselect.numeric.inference.targets import BLOCK, blocks
 from postselect.numeric.noise import Noise
 from postselect.numeric.routes import Limits
 from postselect.numeric.selection.keys import Masks
@@ -23,6 +24,7 @@ from postselect.problems.order_selection import Penalty, criterion_penalty
 from postselect.symbolic.errors import InputError, LimitError
 
 MAX_COLUMNS = 20
+MAX_UNTRIMMED = 9
 
 
 def best_subset(
@@ -85,6 +87,7 @@ class BestSubset(Sampling):
         super().__init__(candidates)
         self.subsets, self.penalty = Subsets(candidates.R), penalty
         self.reads_noise = True
+        self._remembered: dict[bytes, Leads] = {}
         self.limits = Limits(self.keys.size, "columns", 10, 12, 12, 5, 5)
 
     def samples(self) -> Sequence[int]:
@@ -109,9 +112,12 @@ class BestSubset(Sampling):
         rows, targets = np.indices(lines.shape).reshape(2, -1)
         every = np.stack([lines.origin[rows], steps[rows, targets]], axis=1)
         found, first, which = np.unique(every, axis=0, return_index=True, return_inverse=True)
-        width, parts = 8 * len(self.subsets.sizes), []
+        is_trimmed = lines.rss is not None and self.keys.size > MAX_UNTRIMMED
+        width, parts = BLOCK if is_trimmed else 8 * len(self.subsets.sizes), []
         for part in blocks(np.arange(len(found)), width):
-            leads = self._leads(found[part], keys[rows[first[part]]])
+            leads = (self._best if is_trimmed else self._leads)(
+                found[part], keys[rows[first[part]]]
+            )
             for own in blocks(np.flatnonzero(np.isin(which, part)), 8 * leads.extra.shape[1]):
                 rss = lines.rss and [np.broadcast_to(a, lines.shape).flat[own] for a in lines.rss]
                 parts.append(
@@ -133,6 +139,17 @@ class BestSubset(Sampling):
         lead = rounded(rss - mine, np.abs(mine) * [[0], [1], [1]], PARALLEL)
         return Leads(lead, mine, keys.sum(axis=1, keepdims=True) - subsets.sizes, size)
 
+    def _best(self, line: Array, key: Array) -> Leads:
+        """On every arc through one line, only the best subsets of each size can win."""
+        if (name := line.tobytes() + key.tobytes()) not in self._remembered:
+            if len(self._remembered) > 4096:
+                self._remembered.clear()
+            (lead, mine, extra, size), length = self._leads(line, key), np.linalg.norm(line[0, 0])
+            groups = (np.flatnonzero(self.subsets.sizes == k) for k in range(self.keys.size + 1))
+            best = np.concatenate([own[_lowest(lead[0][:, own], length)] for own in groups])
+            self._remembered[name] = Leads(lead[..., best], mine, extra[:, best], size[:, best])
+        return self._remembered[name]
+
     def _held(self, leads: Leads, rss: list[Array] | None) -> Pieces:
         """Each extra column must save the penalty, or its share of the estimate of σ²."""
         noise, price = self.candidates.noise, self.penalty * leads.extra[:, None]
@@ -148,3 +165,18 @@ class BestSubset(Sampling):
         slack, rate, curvature = (leads.lead - price * scale).swapaxes(0, 1)
         near = ((curvature < 0) | (rate**2 > 4 * curvature * slack)).any(axis=0)
         return quadratic(*(each[:, near] for each in (slack, rate, curvature, leads.size)))
+
+
+def _lowest(quadratics: Array, length: float) -> Array:
+    """Those that are the lowest somewhere on the line."""
+
+    def piece(walkers: Array, at: Array) -> tuple[Array, Array]:
+        way = 1 - 2.0 * walkers[:, None]
+        s = way * at[:, None]
+        best = (quadratics[0] + s * (quadratics[1] + s * quadratics[2])).argmin(axis=1)
+        own = quadratics[:, best, None]
+        gap, rate, bend = rounded(quadratics[:, None] - own, np.abs(own), PARALLEL)
+        falls = walking.first_fall(gap + s * (rate + s * bend), way * (rate + 2 * s * bend), bend)
+        return falls.min(axis=1), best
+
+    return np.unique(walking.walked(piece, np.full(2, np.inf), np.full(2, length)).value)

@@ -108,7 +108,6 @@ class CrossValidated(Sampling):
         self.order = np.argsort(-penalties, kind="stable")
         self.rank = np.argsort(self.order)
         self.solvers = [LassoSolver(X, 1.0) for X in self.split.X]
-        self.note = f"given that cross-validation chose penalties[{{key[{self.keys.size}]}}]"
         self.vanishes = candidates.noise.is_unknown
         work = self.keys.size * self.penalties[1:].size
         self.limits = Limits(work, "columns × folds × penalties", 100, 600, 600, 20, 20)
@@ -167,7 +166,7 @@ class CrossValidated(Sampling):
         if lines.rss is not None and work > MAX_ARC_WORK:
             raise LimitError(
                 f"targets × columns × folds × penalties is {work:,}, past the limit of "
-                f'{MAX_ARC_WORK:,} for intervals with sigma="unknown"; give fewer penalties, or sigma'
+                f"{MAX_ARC_WORK:,} for intervals with unknown σ; give fewer penalties, or sigma"
             )
         steps = np.broadcast_to(lines.steps, (*lines.shape, lines.origin.shape[1]))
         residual = np.zeros_like(lines.origin) if lines.residual is None else lines.residual

@@ -242,6 +242,16 @@ def test_complex_limits(name, sigma, seed=7):
     assert check_limits(problem, y, np.r_[rows, 1j * rows], found, part, X, 12)
 
 
+def test_best_subset_of_many_columns_with_unknown_sigma():
+    rng = np.random.default_rng(13)
+    X = design(rng, 40, 10)
+    y = X[:, :3] @ [0.6, -0.4, 0.3] + 0.7 * rng.normal(size=40)
+    problem = ps.best_subset(X, "bic", "unknown")
+    assert check_limits(
+        problem, y, np.linalg.pinv(X[:, problem.select(y)]), problem.infer(y), None, X
+    )
+
+
 def test_contrasts_after_discoveries(seed=8):
     rng = np.random.default_rng(seed)
     problem, x = ps.benjamini_hochberg(12, 0.3, 0.7), 1.2 * rng.normal(size=12)
