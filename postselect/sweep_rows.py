@@ -113,6 +113,9 @@ def problem_row(problem: Problem, phi: Any, request: Request, seed: int) -> Row:
             row.notes.append(f"The PS-MCRBs cover {result.covers}.")
         elif kind == "biased_bound":
             row.notes.append("Each biased bound covers the estimator that it names.")
+        if k is None and (failure := getattr(result, "failure", "")):
+            row.notes.append(f"The {name} bound is left out, as {failure}.")
+            return [(np.nan, None)]
         matrix = "mse" if kind in ("risk", "simulate") else "matrix" if k is None else "mcrb"
         return _reduced(result if k is None else _candidate(result, k), matrix, request.of)
 
@@ -152,7 +155,7 @@ def _reduced(result: Any, matrix: str, of: Any) -> list[Measured]:
             trace = np.sum(W @ values * W.conj()).real
             trace_se = None if errors is None else np.sum(abs(W) @ abs(errors) * abs(W))
         if bias is not None:
-            bias, bias_se = W @ bias, None if bias_se is None else abs(W) @ bias_se
+            bias, bias_se = W @ bias.ravel(), None if bias_se is None else abs(W) @ bias_se.ravel()
     if bias is None:
         return [(trace, trace_se)]
     return [(trace, trace_se), (np.abs(bias).sum(), None if bias_se is None else bias_se.sum())]

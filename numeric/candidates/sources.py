@@ -12,9 +12,11 @@ from postselect.numeric.arrays import Array
 from postselect.numeric.models.directions import likeliest
 from postselect.numeric.models.wishart import FreeCovariance, L, LineArray, M, coordinates, matrices
 from postselect.numeric.quantities import Lift
+from postselect.numeric.routes import ROUNDING
 from postselect.numeric.selection.keys import Indices, Label, by_key
 from postselect.numeric.selection.selector import Assumed, Candidates, Placement, Statement
 from postselect.symbolic.errors import DerivationError, InputError
+from postselect.symbolic.matrices.operators import vec
 from postselect.symbolic.selection.interpretations import Candidate
 
 
@@ -87,6 +89,11 @@ class Sources(Candidates):
         placement.lift = Lift(matrices, _by_entry)
         return placement
 
+    def rounding(self, x: Array | None, keys: Array) -> float:
+        if x is None:
+            return 0.0
+        return ROUNDING * float(np.linalg.cond(matrices(x)).max(initial=1))
+
     def true_label(self, phi: Array) -> Label:
         if (count := source_count(phi)) is None:
             raise InputError(
@@ -97,9 +104,7 @@ class Sources(Candidates):
 
     def statement(self, label: Label) -> Statement:
         model = self.each[label].model.model
-        R = model.cov
-        entries = sp.FunctionMatrix(M**2, 1, lambda i, _: R[i // M, i % M])
-        return Statement(Candidate(model, entries), self.truth.model, self.sizes)
+        return Statement(Candidate(model, vec(model.cov.T)), self.truth.model, self.sizes)
 
     def chosen(self, key: Array) -> NoReturn:
         raise DerivationError(

@@ -104,13 +104,13 @@ class Count(Sampled):
         shifts = np.array([other.mean - law.mean for other in laws]) * MARGIN / SCRAMBLINGS**0.5
         shifts += 1e-5 * np.random.default_rng(0).normal(size=shifts.shape)
         means = law.typical + np.r_[shifts, -shifts] @ law.axes
+        model, theta = assumed.model, law.start()
         near, holds = maximise(
-            lambda theta, rows: assumed.model.jet(means[rows], theta),
-            law.start().repeat(len(means), axis=0),
+            lambda at, rows: model.jet(means[rows], at), theta.repeat(len(means), axis=0), 1e-5
         )
-        best = assumed.maximum_likelihood(means)[0]
-        gain = assumed.model.log_pdf(means, best) - assumed.model.log_pdf(means, near)
-        if not holds.all() or np.any(gain > 1e-4):
+        gaps = model.nearest(assumed.maximum_likelihood(means)[0], theta[0]) - near
+        distances = -np.vecdot(gaps @ law.likelihood(theta, np.arange(1))[2][0], gaps)
+        if not (holds.all() and np.all(distances < 0.01)):
             raise NoPseudoTrue(
                 f"candidate {own} has no unique pseudo-true vector that the samples can show: two "
                 "fits are equally good, as between sources of equal power, or a source is spare"

@@ -18,7 +18,7 @@ from postselect.numeric.selection.keys import Label
 from postselect.numeric.selection.results import Estimate
 from postselect.symbolic.errors import DerivationError, InputError, LimitError
 
-MAX_SPREAD = 1e9
+MAX_SPREAD = 1e8
 """Of the eigenvalues of φ. Rounding takes this factor from the noise's digits."""
 MAX_POWER = 1e60
 

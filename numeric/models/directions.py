@@ -54,7 +54,9 @@ def _search(model: LineArray, y: Array) -> tuple[Array, Array]:
     for _ in range(ROUNDS * (k > 1)):
         if len(rows):
             rows = improved(rows, _moves(y[rows], theta[rows]))
-    found, converged = maximise(_in_logs(model, y), _logs(theta))
+    # The last step is still taken, and rounding blurs the noise by the spread of the eigenvalues.
+    tolerance = np.clip(1e-15 * np.max(values[:, -1] / values[:, 0]), 1e-7, 1e-4)
+    found, converged = maximise(_in_logs(model, y), _logs(theta), tolerance)
     theta = _logs(found, undo=True)
     theta[:, k:] *= unit
     return theta, converged

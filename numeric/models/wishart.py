@@ -14,7 +14,7 @@ import numpy as np
 import sympy as sp
 from scipy.special import ndtr
 
-from postselect.numeric.arrays import Array, join_parts
+from postselect.numeric.arrays import Array
 from postselect.numeric.bridge.functions import lambdify
 from postselect.numeric.models.model import NumericModel
 from postselect.numeric.models.quantiles import quantile
@@ -37,12 +37,19 @@ def coordinates(S: Array) -> Array:
 
 def matrices(y: Array) -> Array:
     """The inverse of `coordinates`."""
-    size = isqrt(y.shape[-1])
-    (rows, columns), below = np.tril_indices(size, -1), join_parts(y[..., size:]) / np.sqrt(2)
-    S = np.empty((*y.shape[:-1], size, size), dtype=complex)
-    S[..., rows, columns], S[..., columns, rows] = below, below.conj()
-    S[..., range(size), range(size)] = y[..., :size]
-    return S
+    places, factors = _layout(isqrt(y.shape[-1]))
+    return (np.take(y, places, axis=-1) * factors).view(complex)[..., 0]
+
+
+@cache
+def _layout(size: int) -> tuple[Array, Array]:
+    """For each entry's real and imaginary parts, a coordinate and the factor that it takes."""
+    rows, columns = np.tril_indices(size, -1)
+    places, factors = np.zeros((size, size, 2), dtype=int), np.zeros((size, size, 2))
+    places[rows, columns] = places[columns, rows] = np.arange(size, size**2).reshape(2, -1).T
+    factors[rows, columns], factors[columns, rows] = np.sqrt(0.5) * np.array([[1, 1], [1, -1]])
+    places[range(size), range(size), 0], factors[range(size), range(size), 0] = range(size), 1
+    return places, factors
 
 
 def congruent(C: Array, S: Array) -> Array:
@@ -90,7 +97,8 @@ class Wishart(NumericModel, ABC):
         size = self.sensors
         levels = np.clip(ndtr(z[:, :size]), 1e-300, 1 - 2**-53)
         diagonal = np.sqrt(quantile("gamma", levels, self.snapshots - np.arange(float(size))))
-        triangle = np.tril(matrices(np.c_[diagonal, z[:, size:]]))
+        triangle = matrices(np.c_[diagonal, z[:, size:]])
+        triangle *= np.tri(size)
         root = (_root(self.matrix(theta)) / np.sqrt(self.snapshots)) @ triangle
         return coordinates(root @ root.conj().mT)
 
