@@ -12,7 +12,19 @@ from timing import Row, best_time
 import postselect as ps
 
 
+def unknown_sigma():
+    rng = np.random.default_rng(1)
+    X = rng.normal(size=(30, 5))
+    data = X[:, 0] + rng.normal(size=(200, 30))
+    for problem in (ps.lasso(X, 5, "unknown"), ps.order_selection(X, "aic", "unknown")):
+        ours = best_time(lambda: problem.infer(data), 2)  # noqa: B023
+        loop = best_time(lambda: [problem.infer(row) for row in data], 1)  # noqa: B023
+        work = f"Intervals with unknown σ, {problem.name}, 200 vectors"
+        yield Row(work, "our single calls in a loop", ours, loop)
+
+
 def rows():
+    yield from unknown_sigma()
     y, winner = np.arange(5.0), ps.winner(5, 1)
 
     def their_winner():

@@ -1,5 +1,7 @@
 """The simulated coverage that docs/data.md quotes: python benchmarks/interval_coverage.py"""
 
+from contextlib import suppress
+
 import numpy as np
 import statsmodels.api as sm
 from scipy.special import expit
@@ -35,7 +37,11 @@ def binomial(size, rng):
         model = sm.GLM(chances, np.c_[np.ones(size), X[:, selected]], sm.families.Binomial())
         return model.fit(method="newton").params[1:]
 
-    return shares(problem.infer(rng.random((1000, size)) < chances), targets)
+    results = []
+    for y in rng.random((1000, size)) < chances:
+        with suppress(ps.ConvergenceError):  # The classes are separated.
+            results.append(problem.infer(y))
+    return f"{shares(results, targets)}; {1000 - len(results)} runs refused"
 
 
 if __name__ == "__main__":

@@ -14,10 +14,8 @@ data = nile.load().data
 year, flow = data["year"].to_numpy(), data["volume"].to_numpy()
 X = np.polynomial.legendre.legvander(np.linspace(-1, 1, len(year)), 7)
 
-# σ comes from the full model's residuals, and the years are taken as independent, so the
-# intervals are approximate.
-sigma = np.linalg.norm(flow - X @ np.linalg.lstsq(X, flow)[0]) / np.sqrt(len(flow) - X.shape[1])
-problem = ps.order_selection(X, "mdl", sigma)
+# The intervals take the years as independent, and the trend as of degree 7 at most.
+problem = ps.order_selection(X, "mdl", sigma="unknown")
 coefficients = problem.infer(flow)
 print(coefficients)
 

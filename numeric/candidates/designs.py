@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import mpmath
 import numpy as np
@@ -19,6 +20,22 @@ def column_names(table: object) -> list[str] | None:
     """Of a DataFrame."""
     columns = getattr(table, "columns", None)
     return None if columns is None else list(map(str, columns))
+
+
+def _check_table(table: Any) -> None:
+    """Name the column of a DataFrame that is at fault."""
+    if not hasattr(table, "select_dtypes"):
+        return
+    for name, column in table.items():
+        if column.isna().any():
+            raise InputError(
+                f"column {name!r} of X has no value in row {column.isna().idxmax()!r}; drop such "
+                "rows from X and the data, as with dropna()"
+            )
+        if column.dtype.kind == "O" and any(isinstance(cell, str) for cell in column):
+            raise InputError(
+                f"column {name!r} of X holds text; drop it, or make indicators with pd.get_dummies"
+            )
 
 
 def check_rows(x: object, labels: Sequence[object] | None) -> None:
@@ -44,6 +61,7 @@ class Design:
     @classmethod
     def of(cls, X: ArrayLike) -> "Design":
         """A vector is one column."""
+        _check_table(X)
         given = as_given(X, "X")
         if np.ndim(given) not in (1, 2) or not given.size:
             raise InputError(f"X must be an N × M matrix with some entries, not {np.shape(given)}")

@@ -6,6 +6,7 @@ The engine sees x/unit, turned so that the full model's fit comes first and its 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import TYPE_CHECKING
@@ -187,6 +188,17 @@ class FreeVariance(Candidates):
 
     def details(self, x: Array, keys: Array, theta: Array) -> Mapping[str, Array]:
         return self.regression.details(x, keys, theta)
+
+    def known(self, phi: Array) -> Regression:
+        """At the true σ, with two more coordinates: along φ's residual, and one that is spare."""
+        own, outside = copy(self.regression), self.residual(phi)
+        for name in ("truth", "full_basis"):
+            vars(own).pop(name, None)
+        length = np.linalg.norm(outside)
+        outside = outside / length if length > 100 * EXACT_FIT * np.linalg.norm(phi) else 0 * phi
+        own.basis = np.c_[own.basis, self.residual(outside), 0 * phi]
+        own.noise, own.R = self.noise, np.pad(own.R, [(0, 2), (0, 0)])
+        return own
 
     def residual(self, x: Array) -> Array:
         level = self.regression.constant(x)

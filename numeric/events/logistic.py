@@ -116,6 +116,11 @@ class Logistic(Solver):
         for row, (b, level) in enumerate(self._solutions(x)):
             active, eta = b != 0, level + self.X @ b
             H, signs = self._columns(b), np.sign(b[active])
+            if np.isnan(_refitted(H, x[row], np.r_[b[active], [level] * self.intercept])).any():
+                raise ConvergenceError(
+                    "the selected columns separate the classes, so their fit is infinite and has "
+                    "no Gaussian approximation; it needs more data or fewer columns"
+                )
             inverse = np.linalg.inv(np.linalg.qr(np.sqrt(_weights(eta))[:, None] * H, mode="r"))
             cov = inverse[: len(signs)] @ inverse[: len(signs)].T
             estimate, sd = b[active] + self.penalty * cov @ signs, np.sqrt(cov.diagonal())
@@ -174,5 +179,7 @@ def _refitted(H: Array, y: Array, start: Array) -> Array:
         miss = np.where(y, expit(-eta), -expit(eta))
         return _log_likelihood(y, eta), miss @ H, -(H.T * _weights(eta)[:, None]) @ H
 
+    if not len(start):
+        return start
     theta, converged = maximise(likelihood, start[None])
     return np.where(converged, theta[0], np.nan)

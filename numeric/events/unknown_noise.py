@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import astuple, replace
 from enum import Enum, auto
 from functools import partial
 
 import numpy as np
+from scipy.special import chdtri, ndtr
 
 from postselect.numeric.arrays import Array, is_exact, noise_level
 from postselect.numeric.candidates.free_variance import FreeVariance
@@ -15,15 +16,22 @@ from postselect.numeric.candidates.regression import Regression
 from postselect.numeric.events.rules import Sampling
 from postselect.numeric.inference.pieces import Lines, Pieces, Region, Rss
 from postselect.numeric.inference.targets import Chosen, Targets, blocks
+from postselect.numeric.noise import UNKNOWN
 from postselect.numeric.routes import Effort, Limits
 from postselect.numeric.selection.engine import Engine
 from postselect.numeric.selection.keys import Label
-from postselect.numeric.selection.results import Estimate
-from postselect.numeric.selection.selector import Selector
+from postselect.numeric.selection.results import (
+    Estimate,
+    Probabilities,
+    SupportProbabilities,
+    Total,
+)
+from postselect.numeric.selection.selector import Placement, Selector
+from postselect.numeric.selection.weights import Weights
 from postselect.symbolic.errors import DerivationError
 
-MAX_SAMPLED, MAX_CORRECTED, MAX_CORRECTED_TOTALS = 500, 200, 50
-"""Observations. Every one of them is drawn."""
+MAX_DRAWN, MAX_CORRECTED_TOTALS = 200, 50
+"""Observations, where every one of them is drawn."""
 
 
 class Sees(Enum):
@@ -71,6 +79,36 @@ class Estimated(Engine):
             yield targets, partial(_on_arcs, self.selector, keys[targets.rows], lines)
 
 
+def _refusals(limits: Limits) -> int:
+    return sum(limits.size > most for most in astuple(limits)[2:])
+
+
+class _Reduced(Sampling):
+    """For probabilities and MSL's risk, in which the residual counts only through its length.
+
+    All but one of its coordinates make a χ² variable, which one normal draw stands for.
+    """
+
+    candidates: Regression
+
+    def __init__(self, candidates: Regression, rule: Selector, sees: Sees, df: int) -> None:
+        super().__init__(candidates)
+        self.rule, self.sees, self.df, self.limits = rule, sees, df, rule.limits
+
+    def select(self, y: Array) -> Array:
+        seen = y[:, :-2]
+        if self.sees is Sees.RSS:
+            rest = chdtri(self.df - 1, ndtr(y[:, -1]).clip(min=1e-300)) if self.df > 1 else 0
+            seen = np.c_[seen, np.sqrt(y[:, -2] ** 2 + rest)]
+        return self.rule.select(self.candidates.noise.sigma * seen)
+
+    def is_possible(self, label: Label) -> bool:
+        return self.rule.is_possible(label)
+
+    def samples(self) -> Sequence[int]:
+        return self.rule.samples()
+
+
 class _Turned(Sampling):
     """The rule, on all of the data."""
 
@@ -83,8 +121,12 @@ class _Turned(Sampling):
         self.is_fixed, self.is_corrected = rule.is_fixed, rule.is_corrected
         if isinstance(rule, Sampling) and sees is not Sees.RSS:
             self.outer_edge, self.vanishes = rule.outer_edge, rule.vanishes
-        most = MAX_CORRECTED, MAX_SAMPLED, MAX_SAMPLED, MAX_CORRECTED_TOTALS, MAX_CORRECTED_TOTALS
-        self.limits = Limits(candidates.size, "observations with unknown σ", *most)
+        most = MAX_DRAWN, MAX_DRAWN, np.inf, MAX_CORRECTED_TOTALS, MAX_CORRECTED_TOTALS
+        own = Limits(candidates.size, "observations with unknown σ", *most)
+        self.limits = max(own, rule.limits, key=_refusals)
+
+    def samples(self) -> Sequence[int]:
+        return list(map(min, super().samples(), self.rule.samples()))
 
     def select(self, y: Array) -> Array:
         own, regression = self.candidates, self.candidates.regression
@@ -131,6 +173,23 @@ class Unknown(Engine):
     def fixed(self, label: Label) -> Unknown:
         return Unknown(self.rule, self.sees, self.sigma, label)
 
+    def _reduced(self, phi: Array) -> Engine:
+        own = self.candidates
+        engine = Engine(_Reduced(own.known(phi), self.rule, self.sees, own.regression.df))
+        return engine if self.always is None else engine.fixed(self.always)
+
+    def probabilities(self, phi: Array, effort: Effort) -> Probabilities | SupportProbabilities:
+        engine = super() if self.sees is Sees.DATA else self._reduced(phi)
+        return engine.probabilities(phi, effort)
+
+    def _sum(
+        self, placement: Placement, interpretation: str, effort: Effort
+    ) -> tuple[Total, Weights, Effort]:
+        if interpretation != "naive" or self.sees is Sees.DATA:
+            return super()._sum(placement, interpretation, effort)
+        engine = self._reduced(phi := self.candidates.data(placement.point[None])[0])
+        return engine._sum(engine.candidates.place(phi), interpretation, effort)
+
     def chosen(self, key: Array) -> Chosen:
         note = self.rule.remark(key) if self.always is None else ""
         return replace(self.candidates.chosen(key), note=note)
@@ -139,7 +198,7 @@ class Unknown(Engine):
         if is_exact(x):
             raise DerivationError('dps needs a known sigma; with sigma="unknown", leave it out')
         if self.sigma or interpretation == "naive" or not len(x):
-            return super().estimate(x, interpretation, effort)
+            return replace(super().estimate(x, interpretation, effort), sigma=UNKNOWN)
         # The searches work in units of about σ.
         spread = np.median(np.linalg.norm(self.candidates.residual(x), axis=1))
         near = self.at_sigma(float(spread / np.sqrt(self.candidates.regression.df)) or 1.0)

@@ -24,9 +24,9 @@ _OUTWARD = np.r_[np.arange(0.1, 5, 0.1), np.arange(5, 8, 0.5), np.arange(8, 36, 
 SCAN = np.r_[-_OUTWARD[::-1], 0, _OUTWARD]
 """The values of asinh m that are tested, where the pivot need not be monotone."""
 SCAN_CAVEAT = (
-    "limits are the hull of the values accepted, and can miss a detached run of them that is "
-    "shorter than a tenth of its distance, or than that distance beyond 70 standard errors"
+    "limits are the hull of the values that a scan accepts, which can miss a short detached run"
 )
+NEARLY, CLOSER = 0.5, 32
 NARROW = 1e-2
 """Where the log density changes by less, quadrature beats a difference of two tails."""
 NODES, WEIGHTS = np.polynomial.legendre.leggauss(3)
@@ -108,11 +108,16 @@ def _scanned(targets: Targets, region: Region, rows: Array, wanted: Array) -> tu
         m = np.sinh(y)
         return np.arcsinh(log_odds(_in_errors(targets, region, among, m), m, targets.df or 0))
 
+    def over(grid: Array) -> Array:
+        return odds(grid.reshape(-1, grid.shape[2]), np.tile(rows, len(grid))).reshape(grid.shape)
+
     null = np.arcsinh(-targets.estimate[rows] / targets.error[rows])
     # Zero is always tested, so that the interval holds it whenever the p-value accepts it.
     grid = np.concatenate([np.broadcast_to(SCAN[:, None, None], (len(SCAN), *null.shape)), [null]])
-    values = odds(grid.reshape(-1, null.shape[1]), np.tile(rows, len(grid))).reshape(grid.shape)
+    values = over(grid)
     at_null, is_tied = np.sinh(values[-1]), np.abs(values[len(_OUTWARD)]) > math.asinh(ENDLESS / 2)
+    closer = _doubtful(np.abs(np.sinh(values[:-1])) - wanted[-1])
+    grid, values = np.r_[grid, closer], np.r_[values, over(closer)]
     order = np.argsort(grid, axis=0)
     grid, values = (np.take_along_axis(part, order, axis=0) for part in (grid, values))
 
@@ -131,6 +136,15 @@ def _scanned(targets: Targets, region: Region, rows: Array, wanted: Array) -> tu
     otherwise = np.stack([np.full(null.shape, -np.inf), beyond, np.full(null.shape, np.inf)])
     limits = np.where(is_found, np.sinh(roots), otherwise)
     return limits.reshape(3, -1).T, np.where(is_tied, 0, at_null).ravel()
+
+
+def _doubtful(excess: Array) -> Array:
+    """More points beyond each limit, as far as the scan's log odds are nearly accepted."""
+    points = []
+    for side in (1, -1):
+        near, inside = ((excess[::side] <= most).argmax(axis=0) for most in (NEARLY, 0))
+        points.append(side * np.linspace(SCAN[(near - 1).clip(min=0)], SCAN[inside], CLOSER))
+    return np.concatenate(points)
 
 
 def _roots(

@@ -109,4 +109,12 @@ def test_what_the_binomial_family_refuses():
         problem.risk(np.full(200, 0.5), "msl")
     with pytest.raises(ps.ConvergenceError):
         problem.estimate(H[:, 0] > 0, "msl")
+    with pytest.raises(ps.ConvergenceError, match="separate"):
+        problem.infer(H[:, 0] > 0)
     assert not ps.lasso(H, 1e4, family="binomial").infer(classes).targets
+
+
+@pytest.mark.parametrize(("cell", "message"), [("low", "get_dummies"), (np.nan, "row 'second'")])
+def test_a_table_s_faulty_column_is_named(cell, message):
+    with pytest.raises(ps.InputError, match=f"column 'b'.*{message}"):
+        ps.lasso(pd.DataFrame({"a": [1, 2], "b": [1, cell]}, ["first", "second"]), 1, 1)

@@ -77,3 +77,15 @@ def test_the_empty_model_has_only_the_variance():
 def test_more_digits_are_refused():
     with pytest.raises(ps.DerivationError, match="known sigma"):
         ps.order_selection(X, "aic", "unknown").estimate(x, "msl", dps=30)
+
+
+@pytest.mark.parametrize("size", [3, 8, 400])
+def test_the_order_s_totals_count_a_mean_outside_the_columns(size):
+    H, mean = np.resize(X, (size, 2)), np.resize(phi, size) * (8 / size) ** 0.5
+    problem = ps.order_selection(H, "aic", "unknown")
+    fits = problem.estimate(rng.normal(mean, 0.7, (10_000, size)), "msl")
+    found = problem.probabilities(mean, sigma=0.7, samples=2**13)
+    assert_allclose(found, np.bincount(fits.selected) / 10_000, atol=0.018)
+    wanted = np.sum((fits.phi - mean) ** 2, axis=1).mean()
+    risk = problem.risk(mean, "msl", sigma=0.7, samples=2**13)
+    assert risk.trace == pytest.approx(wanted, rel=0.03)
