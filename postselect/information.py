@@ -13,6 +13,7 @@ from postselect.numeric.bridge.functions import matlab_source, numpy_source
 from postselect.numeric.models.batches import swept
 from postselect.numeric.models.fisher import bounds
 from postselect.numeric.models.information import Evaluation, evaluate
+from postselect.numeric.models.kinks import require_smooth
 from postselect.numeric.models.values import read_values
 from postselect.symbolic.errors import DerivationError, InputError
 from postselect.symbolic.matrices.normal import canonical, conjugate
@@ -154,7 +155,13 @@ class InformationBound:
 
     def at(self, values: Mapping[Any, Any] | None = None, dps: int | None = None) -> Array:
         """The bound as an array. Arrays of values for scalar symbols give leading axes."""
-        return self._numbers(self._read(values, dps), dps)
+        checked = self._read(values, dps)
+        found = self._numbers(checked, dps)
+        self._require_smooth(checked, found)
+        return found
+
+    def _require_smooth(self, values: dict[Any, Any], found: Array) -> None:
+        require_smooth(self.model, values, found, lambda moved: self._numbers({**moved}, None))
 
     def _numbers(self, values: dict[Any, Any], dps: int | None) -> Array:
         at_point = partial(self._evaluate, dps=dps)
@@ -167,7 +174,9 @@ class InformationBound:
         checked = self._read(values, dps)
         if arrays := list(swept(checked)):
             raise InputError(f"{arrays[0]} must be one number here; .at() takes arrays")
-        return self._evaluate(checked, dps)
+        found = self._evaluate(checked, dps)
+        self._require_smooth(checked, found.matrix)
+        return found
 
     def _read(self, values: Any, dps: int | None) -> dict[Any, Any]:
         others = () if self.functions is None else named_symbols(self.functions)

@@ -26,7 +26,7 @@ from postselect.numeric.models.signals import Signal
 from postselect.numeric.newton import TOLERANCE, Jet, maximise, polish
 from postselect.numeric.report import Report
 from postselect.symbolic.errors import ConvergenceError, DerivationError, InputError
-from postselect.symbolic.models.information import unidentified
+from postselect.symbolic.models.information import Unidentified, unidentified
 from postselect.symbolic.models.model import Model
 from postselect.symbolic.models.predictors import chained
 
@@ -67,7 +67,10 @@ def fit(model: Model, data: Any, values: dict[Any, Any], dps: int | None) -> Fit
         condition, direction = conditioning(-A, 1e-16) if np.isfinite(A).all() else (-np.inf, None)
         # A maximum at infinity flattens the Hessian too, but only out there.
         if direction is not None and condition > 0 and not _is_identified(numeric, x):
-            raise unidentified(numeric.names, direction)
+            raise Unidentified(
+                f"{unidentified(numeric.names, direction)}; or it changes too little to resolve, "
+                "as when a covariate is far from zero beside its spread: then subtract its mean"
+            )
     if not converged or not 0 < condition < np.inf:
         raise ConvergenceError(
             "the likelihood has no strict maximum that could be found; it may lie at infinity, "

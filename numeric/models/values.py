@@ -14,6 +14,8 @@ from postselect.numeric.models.model import NumericModel
 from postselect.numeric.precision import own_precision
 from postselect.symbolic.errors import InputError
 from postselect.symbolic.matrices import structure
+from postselect.symbolic.matrices.trees import nodes
+from postselect.symbolic.models.draws import INDEX
 from postselect.symbolic.models.model import Model
 from postselect.symbolic.models.parameters import named_symbols
 
@@ -55,6 +57,8 @@ def read_values(
                 )
             values |= {symbol: _numbers(symbol, value, is_complex, dps) for symbol in matches}
     check_values(frozenset(values), _sizes(values, models) | values)
+    for model in models:
+        _check_covariates(model, values)
     for part in parts:
         if (value := values.get(part.whole)) is not None:
             value = value[part.place] if part.place else value
@@ -136,6 +140,43 @@ def _sizes(values: dict[Any, Array], models: Sequence[Model]) -> dict[Any, int]:
         ):
             raise InputError(f"{matrix} must have shape {wanted}, not {value.shape}")
     return sizes
+
+
+def _check_covariates(model: Model, values: dict[Any, Array]) -> None:
+    """Each has one entry for each draw. Columns are made flat, in place."""
+    count, axes = _covariates(model)
+    lengths = {}
+    for base, value in (NumericModel(model, values).values if axes else {}).items():
+        if base not in axes:
+            continue
+        if axes[base] == 1 and value.ndim == 2 and 1 in value.shape:
+            value = values[base] = value.ravel()
+        if value.ndim != axes[base]:
+            entry = "number" if axes[base] == 1 else "row"
+            raise InputError(f"{base} needs one {entry} for each draw, not shape {value.shape}")
+        lengths[base] = len(value)
+    if len(set(lengths.values())) > 1:
+        listed = ", ".join(f"{base} has {length}" for base, length in lengths.items())
+        raise InputError(f"the covariates need equally many values, but {listed}")
+    for base, length in lengths.items():
+        draws = np.max(floats(values.get(count, count if count.is_Integer else 0)), initial=0)
+        if length < draws or (count.is_Integer and length > draws):
+            raise InputError(f"the covariate {base} has {length} values for {draws:.0f} draws")
+
+
+@lru_cache(maxsize=256)
+def _covariates(model: Model) -> tuple[sp.Expr, dict[Any, int]]:
+    """The number of draws, and the axes of each array that is read only at the draw's own row."""
+    one = model.single or model
+    if one.draws is not None:
+        count, parts = one.draws.count, [one.draws.term]
+    elif one.mean is not None:
+        count, parts = one.mean.rows, [one.mean, one.cov]
+    else:
+        return sp.S.Zero, {}
+    entries = [node for part in parts for node in nodes(part) if isinstance(node, sp.Indexed)]
+    others = {entry.base for entry in entries if entry.indices[0] != INDEX}
+    return sp.S(count), {e.base: len(e.indices) for e in entries if e.base not in others}
 
 
 def parameter_vector(numeric: NumericModel) -> Array:

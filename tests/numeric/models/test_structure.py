@@ -410,3 +410,29 @@ def test_large_counts_take_the_formula_in_place_of_more_digits(rate):
     found = ps.crb(Model.iid(stats.Poisson("y", 2 * p), 4, [p])).evaluate({p: rate})
     assert found.method == "closed form"
     assert_close(found.matrix, [[rate / 8]], 1e-14)
+
+
+def test_a_sample_on_a_corner_of_the_signal_has_no_bound():
+    pulse = ps.crb(Model.gaussian(sp.Max(0, 1 - sp.Abs(i - x) / 4), 2, x, n=20, index=i))
+    np.testing.assert_allclose(pulse.at({x: [10.001, 9.5]}).ravel(), 2 * 16 / 8)
+    with pytest.raises(ps.DerivationError, match="corner at x = 10"):
+        pulse.at({x: [9.5, 10]})
+    with pytest.raises(ps.DerivationError, match="corner"):
+        pulse.evaluate({x: 0})
+    smooth = ps.crb(Model.gaussian(sp.Max(0, i - x) ** 2, 2, x, n=5, index=i))
+    assert smooth.at({x: 2})[0, 0] == pytest.approx(2 / (2**2 + 4**2))
+
+
+def test_covariates_have_one_value_for_each_draw():
+    plane = Model.gaussian(x * u + y * z, 2, [x, y], n=K, covariates=[u, z])
+    bound, H = ps.crb(plane), np.array([[1, 2], [0, 3], [5, 1]])
+    assert_close(bound.at({u: H[:, :1], z: H[:, 1]}), 2 * np.linalg.inv(H.T @ H))
+    for own, other in (H[:, 0], [1, 2, 3, 4]), ([1, 2, 3, 4], H[:, 0]):
+        with pytest.raises(ps.InputError, match="equally many"):
+            bound.at({u: own, z: other})
+        with pytest.raises(ps.InputError, match="equally many"):
+            ps.fit(plane, [1, 2, 4], {u: own, z: other})
+    with pytest.raises(ps.InputError, match="3 values for 4 draws"):
+        bound.at({u: H[:, 0], z: H[:, 1], K: 4})
+    with pytest.raises(ps.InputError, match="one number for each draw"):
+        bound.at({u: H, z: H[:, 1]})
