@@ -57,6 +57,7 @@ class Route:
     digits: int | None = None
     """How many hold, if the result is in mpmath numbers."""
     caveat: str = ""
+    is_asymptotic: bool = False
 
     @classmethod
     def worst(cls, routes: Iterable["Route"]) -> "Route":

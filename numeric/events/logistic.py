@@ -30,6 +30,7 @@ ROUTE = Route(
     "asymptotic: truncated normal, on the one-step Gaussian approximation",
     1e-8,
     caveat="coverage is only approximate in a finite sample",
+    is_asymptotic=True,
 )
 ASYMPTOTIC = "the intervals and p-values are asymptotic, on the log-odds scale"
 MAX_STEPS = 200

@@ -71,7 +71,7 @@ def command(recipe: Recipe, file: str, **options: Any) -> None:
     notes = [*sources.notes, *filter(None, own)]
     record = {"problem": recipe.name, "observations": len(x), "design": design[1] if design else []}
     record |= {"sigma": result.sigma if result.df else settings.get("sigma")}
-    record |= {"approximate": "asymptotic" in result.method}
+    record |= {"approximate": result.route.is_asymptotic}
     record |= {"selected_names": result.selected_names, "notes": notes, **fitted}
     rows = [[*table], *zip(*(np.asarray(c).tolist() for c in table.values()), strict=True)]
     ratio = np.abs(result.estimate / result.sd).max(initial=0)
