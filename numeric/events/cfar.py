@@ -13,7 +13,7 @@ from postselect.numeric.arrays import Array, is_exact, noise_level, to_mpmath
 from postselect.numeric.candidates.designs import Design, condition
 from postselect.numeric.candidates.frames import Frame
 from postselect.numeric.candidates.free_variance import EXACT_FIT
-from postselect.numeric.events.quadric import QUADRATURE, TABULATE_FROM
+from postselect.numeric.events.quadric import QUADRATURE, TABULATE_FROM, lifted
 from postselect.numeric.events.ratio import FTest, Test, reduced
 from postselect.numeric.events.ratio_shrinkage import shortening
 from postselect.numeric.inference.pieces import PARALLEL, Pieces, Region, Rss, quadratic, rounded
@@ -28,7 +28,6 @@ from postselect.numeric.selection.results import (
     Bound,
     Estimate,
     Probabilities,
-    RegionBound,
     SupportProbabilities,
     Total,
 )
@@ -238,16 +237,7 @@ class Cfar(Solver):
         if self._corrects(interpretation) and not effort.dps:
             lost += 1e-15 * self.test.slope**2
         small = Engine(reduced(4, self.test)).bound(placed.point, interpretation, effort)
-        models, route = small.models, small.route.plus(lost)
-
-        def model(k: Label) -> RegionBound:
-            own, (lift, information_lift) = models.at(k), placed.parameters(int(k))
-            route = own.route.plus(lost)
-            return replace(own, lift=lift, information_lift=information_lift, route=route)
-
-        return replace(
-            small, lift=placed.errors(), models=self.keys.lookup(model, effort.dps), route=route
-        )
+        return lifted(small, placed.errors(), placed.parameters, lost, effort.dps)
 
     def risk(self, phi: Array, interpretation: str, as_bound: bool, effort: Effort) -> Total:
         """MSL's MSE is the naive bound. The others differ from it on region 1 alone."""

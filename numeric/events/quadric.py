@@ -4,7 +4,7 @@ There σ = 1, H is the first axis and φ lies along the second. The rule keeps i
 freedom, and the third axis stands for the r − 1 directions across φ.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, lru_cache
 
@@ -26,7 +26,7 @@ from postselect.numeric.inference.targets import (
     in_parts,
 )
 from postselect.numeric.noise import MAX_SIGNAL, Noise
-from postselect.numeric.quantities import Quantity
+from postselect.numeric.quantities import Lift, Quantity
 from postselect.numeric.routes import CLOSED_FORM, ROUNDING, Effort, Route
 from postselect.numeric.sampling.clouds import Select
 from postselect.numeric.selection.bounds import UNDERFLOW
@@ -72,6 +72,24 @@ def reduced(size: int, df: int, cut: shrink.Cut) -> RuleSelector:
 @lru_cache(maxsize=256)
 def shrinkage(df: int, cut: shrink.Cut, interpretation: str) -> shrink.Shrinkage:
     return shrink.Shrinkage(reduced(1, df, cut), cut, interpretation)
+
+
+def lifted(
+    small: Bound,
+    errors: Lift,
+    parameters: Callable[[int], tuple[Lift, Lift]],
+    rounding: float,
+    dps: int | None,
+) -> Bound:
+    """A reduced problem's bound in the user's terms. `rounding` is what the way back loses."""
+
+    def model(k: Label) -> RegionBound:
+        own, (lift, information_lift) = small.models.at(k), parameters(int(k))
+        route = own.route.plus(rounding)
+        return replace(own, lift=lift, information_lift=information_lift, route=route)
+
+    models = Indices(2).lookup(model, dps)
+    return replace(small, lift=errors, models=models, route=small.route.plus(rounding))
 
 
 class Radial(Solver):
@@ -176,16 +194,7 @@ class Radial(Solver):
     def bound(self, phi: Array, interpretation: str, effort: Effort) -> Bound:
         ray = self._ray(phi)
         small = self.engine.bound(ray.reduced, interpretation, effort)
-        models, route = small.models, small.route.plus(self.rounding)
-
-        def model(k: Label) -> RegionBound:
-            own, (lift, information_lift) = models.at(k), ray.parameters(int(k))
-            route = own.route.plus(self.rounding)
-            return replace(own, lift=lift, information_lift=information_lift, route=route)
-
-        return replace(
-            small, lift=ray.errors(), models=self.keys.lookup(model, effort.dps), route=route
-        )
+        return lifted(small, ray.errors(), ray.parameters, self.rounding, effort.dps)
 
     def risk(self, phi: Array, interpretation: str, as_bound: bool, effort: Effort) -> Total:
         """MSL's MSE is the naive bound. The others differ from it on region 1 alone."""
