@@ -37,7 +37,7 @@ def their_p_values(X, y, steps):
 
     chosen = stepwise_piece(X, steps, y, 0 * y, 0)[0]
     found = [
-        SelectiveInferenceNorm(y, 1.0, contrast).inference(
+        SelectiveInferenceNorm(y, 1.0, contrast / np.linalg.norm(contrast)).inference(
             lambda a, b, z: stepwise_piece(X, steps, a, b, z),
             lambda model: model == chosen,
             inference_mode="exhaustive",

@@ -68,7 +68,7 @@ class Folded(Regression):
         )
 
     def true_label(self, phi: Array) -> Label:
-        return self.plain.true_label(phi)
+        return Regression.true_label(self.plain, phi)
 
     def split(self) -> Split:
         X, count = self._centred(self.design.matrix.T).T, self.folds.max() + 2

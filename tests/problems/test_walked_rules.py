@@ -385,3 +385,9 @@ def test_commands(options, make, tmp_path):
     result = CliRunner().invoke(main, words + rest)
     assert result.exit_code == 0, result.output
     np.testing.assert_allclose(pd.read_csv(out)[["lower", "upper"]], make().infer(Y).interval)
+
+
+@pytest.mark.parametrize("name", RULES)
+def test_the_oracle_knows_the_true_columns(name):
+    phi = X @ [0.4, 0, 0, 0.2]
+    assert RULES[name](X, 0.8).oracle(phi).risk(phi, "msl").trace == pytest.approx(2 * 0.64)
