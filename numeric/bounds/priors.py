@@ -18,7 +18,7 @@ from postselect.numeric.bounds.projection import (
 )
 from postselect.numeric.linalg import solve
 from postselect.numeric.models.arithmetic import cholesky, floats, real
-from postselect.numeric.models.batches import Batch, Values, shape_of
+from postselect.numeric.models.batches import Batch, Values, shape_of, swept
 from postselect.numeric.models.compiled import Compiled
 from postselect.numeric.models.expectations import Observations, QuadratureError
 from postselect.numeric.models.fisher import fisher
@@ -37,6 +37,7 @@ from postselect.symbolic.models.derivation import derivation
 from postselect.symbolic.models.draws import VALUE, Draws
 from postselect.symbolic.models.log_densities import independent_fields
 from postselect.symbolic.models.model import Model
+from postselect.symbolic.models.parameters import named_symbols
 
 
 def bayesian(
@@ -64,7 +65,8 @@ def _attempt(
     model: Model, of: Any, priors: tuple[Prior, ...], values: Values, digits: int | None
 ) -> Attempt:
     joint = _JointPrior(model, priors, values, bool(digits))
-    shape, numeric = shape_of(values), NumericModel(model, values)
+    level, scale = _at_one_noise_level(model, values, bool(digits))
+    shape, numeric = shape_of(values), NumericModel(model, level)
     scalars = numeric if model.is_linear_gaussian else numeric.in_scalars()
 
     def batch_of(z: Array) -> dict[Any, Array]:
@@ -107,15 +109,27 @@ def _attempt(
     else:
         is_cheap = not digits and (model.mean is not None or has_formula())
         J, error, route = prior_mean(information, joint.axes, is_cheap, joint.require_inside)
+        J = np.broadcast_to(J * scale[..., None, None], (*shape, *J.shape[-2:]))
     gradient = None
     if of is not None:
         gradient, more, how = prior_mean(slope, joint.axes, not digits, None)
         error, route = np.maximum(error, more), how if how.is_sampled else route
-    total = J + joint.information
+    total, error = J + joint.information, np.broadcast_to(error, shape)
     details = Evaluation(total, None, -total, total, route.method, 0, is_sampled=route.is_sampled)
     return projected(
         Projection.of(total, np.maximum(error, joint.error)), gradient, None, numeric.names, details
     )
+
+
+def _at_one_noise_level(model: Model, values: Values, exact: bool) -> tuple[Values, Array]:
+    """White noise only scales J. The values with one level of it, and the factor for each level."""
+    if model.variance is None or model.variance.has(*model.blocks):
+        return values, np.array(1)
+    own = named_symbols(model.variance) - named_symbols(model.mean, model.repeats)
+    first = {s: a[(slice(1),) * a.ndim] for s, a in swept(values).items() if s in own}
+    level = {**values, **first}
+    one, each = (real(Batch(given, exact)(model.variance)) for given in (level, values))
+    return (level, np.asarray(one / each)) if np.all(each > 0) else (values, np.array(1))
 
 
 class _JointPrior:

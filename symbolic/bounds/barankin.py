@@ -1,6 +1,7 @@
 """Test points, and the Barankin bound at given ones as a formula."""
 
 from collections.abc import Mapping
+from functools import lru_cache
 from itertools import product
 from typing import Any
 
@@ -76,6 +77,7 @@ def _offset(point: Any, blocks: tuple[Any, ...]) -> Offset:
     return tuple(found.values())
 
 
+@lru_cache(maxsize=128)
 def has_crb(model: Model) -> bool:
     try:
         model.require_regular()

@@ -314,3 +314,13 @@ def test_bounds_survive_pickling():
 def test_bad_input(call, message):
     with pytest.raises(ps.InputError, match=message):
         call()
+
+
+def test_van_trees_over_a_grid_of_noise_levels_and_amplitudes():
+    model = Model.gaussian(A * sp.sin(w), c * s**2, w, n=3)
+    bound = ps.crb(model, prior={w: stats.Normal("w", 0, 2)})
+    sizes, levels = np.array([[1], [4]]), np.array([0.5, 1, 3])
+    information = 3 * sizes**2 * (1 + np.exp(-8)) / 2 / (2 * levels**2) + 1 / 4
+    np.testing.assert_allclose(bound.at({A: sizes, s: levels, c: 2})[..., 0, 0], 1 / information)
+    with pytest.raises(ps.InputError):
+        bound.at({A: 1, s: 1, c: [2, -2]})
