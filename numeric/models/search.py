@@ -346,7 +346,7 @@ class _Search:
         """Where nothing can be scanned: climb from ever more starts, until they agree."""
         rng, rows = np.random.default_rng(0), self.rows
         is_open = (self._hits(tops, tops) < guesses.HITS) | (self._distinct(tops) > 1)
-        for count in (32, 64, 128):
+        for count in (64, 128, 256):
             best = self.best(tops)
             if not len(rows := rows[(is_open & best.converged)[rows]]):
                 break
@@ -355,7 +355,8 @@ class _Search:
             centres[:, ::2] = best.theta[rows, None]
             starts = guesses.scattered(centres, self.numeric.limits, rng)
             tops = Tops.joined([tops, self._from_each(starts, rows, best)])
-            is_open = self._hits(tops, tops) < guesses.HITS
+            # Many maxima that few climbs reached are a sign of others that none did.
+            is_open = self._hits(tops, tops) < np.maximum(guesses.HITS, self._distinct(tops) / 3)
         return self._without(tops, is_open & (self._distinct(tops.at(tops.converged)) > 1))
 
     def _from_each(self, starts: Array, rows: Array, best: Tops) -> Tops:
@@ -377,9 +378,10 @@ class _Search:
         return tops._replace(converged=tops.converged & ~is_lone[tops.rows])
 
     def _distinct(self, tops: Tops) -> Array:
-        """How many different heights each row has, up to three."""
+        """How many different heights each row has."""
         heights = np.where(np.isfinite(tops.heights), tops.heights, -np.inf)
-        return np.bincount(tops.rows[leaders(tops.rows, heights, 3, 1e-6)], minlength=len(self.x))
+        chosen = leaders(tops.rows, heights, len(heights), 1e-6)
+        return np.bincount(tops.rows[chosen], minlength=len(self.x))
 
     def _hits(self, tops: Tops, fresh: Tops) -> Array:
         """How many of the `fresh` climbs reached the best of each row."""

@@ -181,3 +181,38 @@ def test_a_start_picks_a_local_maximum_where_none_is_highest():
         ps.fit(along(grid, A * peak(w, s), 1, A, w, s), data)
     fit = ps.fit(along(grid, A * peak(w, s), 1, A, w, s, start=[1, 9, 2.5]), data)
     assert fit.theta == pytest.approx([1, 10, 2])
+
+
+def test_a_row_of_overlapping_peaks_is_fitted_as_if_alone(monkeypatch):
+    monkeypatch.setattr("postselect.numeric.models.search.FEW", 1)
+    mean, truth = A * peak(w, s) + B / (1 + ((z - u) / d) ** 2), np.array([3, 13, 2, 2, 17, 2.5])
+    numeric = NumericModel(along(np.arange(30.0), mean, 0.04, A, w, s, B, u, d), {})
+    data = np.vstack([numeric.draw(truth, 1, np.random.default_rng(j)) for j in (9, 12, 19)])
+    alone = [numeric.maximum_likelihood(x[None])[0][0] for x in data]
+    np.testing.assert_allclose(numeric.maximum_likelihood(data)[0], alone, rtol=1e-7)
+
+
+def test_a_rugged_density_in_a_vector_gives_its_highest_maximum_or_raises():
+    theta, x = sp.MatrixSymbol("theta", 2, 1), sp.MatrixSymbol("x", 8, 1)
+    pairs = [sp.ImmutableMatrix(sp.eye(8)[2 * j : 2 * j + 2, :]) * x for j in range(4)]
+    waves = sum(cos(sp.Trace(pair.T * theta) + j) for j, pair in enumerate(pairs))
+    numeric = NumericModel(Model(waves - sp.Trace(theta.T * theta) / 20, x, theta), {})
+    data = np.random.default_rng(0).normal(0, 3, (30, 8))
+    grid = np.mgrid[-8:8:300j, -8:8:300j].reshape(2, -1).T
+    found, converged = numeric.maximum_likelihood(data)
+    for row, point in zip(data[converged], found[converged], strict=True):
+        heights = np.cos(grid @ row.reshape(4, 2).T + range(4)).sum(1) - (grid**2).sum(1) / 20
+        assert numeric.log_pdf(row, point) > heights.max() - 1e-9
+    assert converged.sum() > 10
+    with pytest.raises(ps.ConvergenceError, match="bounds= or start="):
+        numeric.maximum_likelihood(data[~converged][:1])
+
+
+def test_a_constrained_tone_is_found_or_refused():
+    """An amplitude far too large fits no tone at all best, which few starts lead to."""
+    assumed = Model.gaussian(A * cos(w * n + p), 1, [A, w, p], n=400, index=n)
+    truth = Model.gaussian(cos(2.1 * n + 0.3) + 0.2, 1, [], n=400, index=n)
+    found = ps.mcrb(assumed, truth, constraints=[A - 1.1]).evaluate({}).pseudo_true
+    assert found == pytest.approx([1.1, 2.1, 0.3], abs=0.01)
+    with pytest.raises(ps.ConvergenceError, match="do not agree"):
+        ps.mcrb(assumed, truth, constraints=[A - 3]).evaluate({})
