@@ -73,7 +73,8 @@ class FaceTable:
         most = np.count_nonzero(signs, axis=1).max()
         columns = np.argsort(signs == 0, axis=1, kind="stable")[:, :most]
         own, X, lengths = signs[each, columns, None], self.split.X[folds], self.lengths[folds]
-        R = np.linalg.qr(np.concatenate([X.mT[each, columns].mT, z], axis=2), mode="r")[:, :most]
+        joined = np.concatenate([X.mT[each, columns].mT, z], axis=2)
+        R = np.asarray(np.linalg.qr(joined, mode="r"))[:, :most]
         if R.shape[1] < most:
             raise ConvergenceError(LOST)
         fit, R = R[..., most:] * (own != 0), np.where(own.mT != 0, R[..., :most], np.eye(most))
@@ -92,7 +93,7 @@ class FaceTable:
         return slopes.mT, misses.mT @ misses
 
     def pivoted(self, faces: Array, edges: Array) -> Array:
-        """The faces past these edges. Edge j lets column j out, or in as positive; M + j as not."""
+        """The faces past these edges. At j column j leaves, or enters as +; at M + j, as −."""
         columns = self.slopes.shape[2]
         codes, which = np.unique(faces * 2 * columns + edges, return_inverse=True)
         faces, (side, column) = codes // (2 * columns), np.divmod(codes % (2 * columns), columns)

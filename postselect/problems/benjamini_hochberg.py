@@ -15,7 +15,7 @@ from postselect.numeric.arrays import Array, positive_number, whole_number
 from postselect.numeric.candidates.sparse_means import Kept, SparseMeans
 from postselect.numeric.events.rules import Sampling
 from postselect.numeric.inference import walking
-from postselect.numeric.inference.pieces import PARALLEL, Lines, Pieces, complement, rounded
+from postselect.numeric.inference.pieces import PARALLEL, Lines, Pieces, Region, complement, rounded
 from postselect.numeric.inference.targets import Targets
 from postselect.numeric.newton import Jet
 from postselect.numeric.noise import Noise
@@ -199,16 +199,14 @@ class Discoveries(Engine):
 
     def targets(
         self, x: Array, keys: Array, contrasts: Array | None
-    ) -> Iterator[tuple[Targets, Pieces]]:
+    ) -> Iterator[tuple[Targets, Region]]:
         """A discovery's own line moves no other entry, so it needs no walk through all n."""
         if contrasts is not None:
             yield from super().targets(x, keys, contrasts)
             return
         rows, entries = np.nonzero(keys)
-        sd, cut = (
-            self.selector.sd[entries, None],
-            self.selector.cuts[keys.sum(axis=1)[rows, None] - 1],
-        )
+        sd = self.selector.sd[entries, None]
+        cut = self.selector.cuts[keys.sum(axis=1)[rows, None] - 1]
         z = x[rows, entries, None] / sd
         dropped = Pieces(*(rounded(side * cut - z, cut) for side in (-1, 1)))
         yield Targets(rows, x[rows, entries, None], sd), complement(dropped)

@@ -144,7 +144,8 @@ class BestSubset(Sampling):
         if (name := line.tobytes() + key.tobytes()) not in self._remembered:
             if len(self._remembered) > 4096:
                 self._remembered.clear()
-            (lead, mine, extra, size), length = self._leads(line, key), np.linalg.norm(line[0, 0])
+            lead, mine, extra, size = self._leads(line, key)
+            length = float(np.linalg.norm(line[0, 0]))
             groups = (np.flatnonzero(self.subsets.sizes == k) for k in range(self.keys.size + 1))
             best = np.concatenate([own[_lowest(lead[0][:, own], length)] for own in groups])
             self._remembered[name] = Leads(lead[..., best], mine, extra[:, best], size[:, best])

@@ -190,8 +190,8 @@ class CrossValidated(Sampling):
             y = np.array([origins[name] for name in new])
             fits = [self._fits(fold, y, own)[0] for fold, own in enumerate(self.penalties[:-1])]
             self._starts |= dict(zip(new, np.stack(fits, axis=1), strict=True))
-        planes = [self._table.plane(own) for own in vectors]
-        planes, first, which = np.unique(planes, return_index=True, return_inverse=True)
+        every = [self._table.plane(own) for own in vectors]
+        planes, first, which = np.unique(every, return_index=True, return_inverse=True)
         signs = np.array([self._starts[origin.tobytes()] for origin in vectors[first, 0]])
         line, fold, _ = np.indices(signs.shape[:3]).reshape(3, -1)
         faces = self._table.find(np.c_[planes[line], fold, signs.reshape(len(line), -1)])
@@ -257,4 +257,4 @@ class CrossValidated(Sampling):
         return empty.cloud(np.array(False)).log_probability
 
     def _enters(self, y: Array) -> Array:
-        return self.select(y)[:, :-1].any(axis=1)
+        return np.count_nonzero(self.select(y)[:, :-1], axis=1) > 0
