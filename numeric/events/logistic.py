@@ -88,7 +88,7 @@ class Logistic(Solver):
             shares, root = self.intercept * weights / weights.sum(), np.sqrt(weights)
             working, centres = eta + miss / weights, shares @ X
             both = root[:, None] * np.c_[X - centres, working - shares @ working]
-            R = np.linalg.qr(both, mode="r")[: len(b)]
+            R = np.asarray(np.linalg.qr(both, mode="r"))[: len(b)]
             goal = LassoSolver(R[:, :-1], self.penalty, self.positive).coefficients(R[:, -1])
             step, rise = goal - b, shares @ working - centres @ goal - level
             if np.abs(rise + X @ step).max() < 1e-7:

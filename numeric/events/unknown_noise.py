@@ -179,8 +179,9 @@ class Unknown(Engine):
         return engine if self.always is None else engine.fixed(self.always)
 
     def probabilities(self, phi: Array, effort: Effort) -> Probabilities | SupportProbabilities:
-        engine = super() if self.sees is Sees.DATA else self._reduced(phi)
-        return engine.probabilities(phi, effort)
+        if self.sees is Sees.DATA:
+            return super().probabilities(phi, effort)
+        return self._reduced(phi).probabilities(phi, effort)
 
     def _sum(
         self, placement: Placement, interpretation: str, effort: Effort

@@ -115,7 +115,7 @@ def _spreads(design: Design, intercept: bool) -> Array:
     """A constant column cannot enter beside an intercept, and a zero column never can."""
     X = design.matrix
     is_flat = np.ptp(X, axis=0) <= 1e-15 * np.abs(X).max(axis=0)
-    for column in np.flatnonzero(is_flat & X.any(axis=0) & (not intercept)):
+    for column in np.flatnonzero(is_flat & X.any(axis=0) & (not intercept)).tolist():
         name = design.names[column] if design.names else column
         raise InputError(
             f"column {name} of X is constant, and cannot be standardized; leave it out, and use "
