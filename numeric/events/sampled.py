@@ -146,7 +146,7 @@ class _Sweeps:
             turns[leader] += 1
             tilting = self._around(self.theta[leader].copy(), samples, self.guides[leader])
             if tilting is None:
-                pending = pending[1:]
+                pending = pending[~self._twins(pending)]
                 continue
             near = pending[tilting.distance(self.theta[pending]) <= SHARED]
             if smoothing.pays(len(near), len(tilting.anchor)):
@@ -156,8 +156,14 @@ class _Sweeps:
             self._climb(tilting, near, samples)
             moved = tilting.distance(self.theta[[leader]])[0] > 0.1
             finished = self.converged[pending]
-            finished[0] |= not moved or turns[leader] >= MAX_ANCHORS
+            if not moved or turns[leader] >= MAX_ANCHORS:
+                finished |= self._twins(pending)
             pending = pending[~finished]
+
+    def _twins(self, rows: Array) -> Array:
+        """The rows that have climbed as the first has. Counts repeat, and fail together."""
+        paths = np.c_[self.start[rows], self.theta[rows]]
+        return np.isclose(paths, paths[0], rtol=1e-6, atol=0, equal_nan=True).all(axis=1)
 
     def _around(self, anchor: Array, samples: int, guide: Tilting | None) -> Tilting | None:
         points = guide.inside if guide else None

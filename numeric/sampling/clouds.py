@@ -150,7 +150,8 @@ def reach(
         guide = max(guide, plan.draw(inside, model, theta, PILOT, rng), key=len)
     best, finals = guide[np.arange(0)], 0
     for attempt in range(12):
-        if not len(guide):
+        # At the very end of the parameter space, θ gives the guide's points no density.
+        if not len(guide) or not np.isfinite(_log_ratio(model, guide.x, theta, guide.anchor).max()):
             break
         plan, tempered = _fit(guide, theta)
         count = min(PILOT << attempt // 2, samples) if tempered and attempt < 11 else samples

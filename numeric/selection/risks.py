@@ -22,6 +22,8 @@ from postselect.numeric.selection.truth import Truth
 from postselect.numeric.selection.weights import Weights
 from postselect.symbolic.errors import ConvergenceError
 
+PILOT = 48
+"""Too few to pass for a heavy tail."""
 MAY_SKIP = 1e-3
 """The largest share of the MSE that may go uncorrected because the samples miss it."""
 
@@ -97,6 +99,10 @@ def _mean(
     as_change: bool,
 ) -> Quantity:
     """Over the cloud, the mean of the error e stacked on that of e eᵀ."""
+    if interpretation != "naive" and np.array_equal(cloud.x, cloud.x.round()):
+        # Counts can lie on an edge, where each search for a maximum is long. A few show that.
+        some = np.arange(0, len(cloud), 1 + len(cloud) // PILOT)
+        _errors(selector, cloud[some], keys[some], truth, interpretation)
     errors, nudged = _errors(selector, cloud, keys, truth, interpretation)
     root = np.sqrt(cloud.weights)[:, None]
     cuts = np.searchsorted(cloud.scrambling, np.arange(1, SCRAMBLINGS))

@@ -288,14 +288,17 @@ def test_complex_snapshots_with_a_constant_term():
     mean = sp.Matrix([(a + sp.I * b) + 1000, 2 * sp.I * (a + sp.I * b)])
     model = ps.Model.gaussian(mean, cov, [a, b], complex=True, snapshots=3)
     x = np.array([[1001, 1000.5 + 1j, 999], [1j, 2, 0.3]])
-    problem = ps.Problem([ps.Candidate(model, [a, b])] * 2, lambda x: x[:, 3].imag > 0.8, model)
-    result = problem.infer(x.ravel())
     row = fit(steering[:, None], cov)[0]
     amplitude, variance = row @ (x.mean(axis=1) - constant), (row @ cov @ row.conj()).real / 6
+
+    def rule(batch):
+        return ((batch.reshape(-1, 2, 3).mean(axis=2) - constant) @ row).real > amplitude.real - 0.1
+
+    result = ps.Problem([ps.Candidate(model, [a, b])] * 2, rule, model).infer(x.ravel())
     assert result.targets == ["a", "b"]
     assert result.estimate == pytest.approx([amplitude.real, amplitude.imag], rel=1e-10)
     assert result.sd**2 == pytest.approx([variance] * 2)
-    # The rule sees 2a, and b not at all.
+    # The rule sees a, and b not at all.
     assert result.interval[1] == pytest.approx(result.naive_interval[1])
     law = stats.norm(result.median[0], result.sd[0])
     assert law.sf(result.estimate[0]) / law.sf(result.estimate[0] - 0.1) == pytest.approx(0.5)

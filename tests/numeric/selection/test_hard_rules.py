@@ -11,6 +11,7 @@ import pytest
 import sympy as sp
 from numpy.testing import assert_allclose
 from scipy import optimize, stats
+from sympy.stats import Poisson
 
 import postselect as ps
 
@@ -194,3 +195,13 @@ def test_a_tone_s_aliases_are_one_maximum():
     tone = ps.Model.gaussian(wave, 0.1, params, complex=True, n=16, index=n)
     found = ps.Problem([ps.Candidate(tone, params)], None, tone).simulate([1, 4, 3.1], "msl", 2000)
     assert_allclose(np.diag(found.mse)[1:], [1.47e-4, 0.0114], rtol=0.15)
+
+
+def test_counts_on_the_edge_have_no_maximum():
+    rate = sp.Symbol("rate", positive=True)
+    free = ps.Model.iid(Poisson("x", rate), 5, rate)
+    problem = ps.Problem([ps.Candidate(free, rate)] * 2, lambda x: x.sum(axis=1) >= 20, free)
+    with pytest.raises(ps.ConvergenceError):
+        problem.estimate([5, 4, 4, 3, 4], "psml")
+    with pytest.raises(ps.ConvergenceError, match="no maximum"):
+        problem.risk([3.5], "psml", samples=2048)
