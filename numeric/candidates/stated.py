@@ -125,6 +125,15 @@ class Stated(Candidates):
     def assumed(self, keys: Array, exact: bool = False) -> Iterator[tuple[Array, Assumed]]:
         return ((rows, self.each[key]) for key, rows in by_key(keys))
 
+    def reduce(self, x: Array) -> Array:
+        """Refuses data outside a fixed support that the truth shares with every candidate."""
+        model = self.truth.model
+        is_shared = all(each.model.model.support == model.support for each in self.each)
+        is_fixed = not model.support.free_symbols & set(model.blocks)
+        if model.cov is None and is_shared and is_fixed and not is_exact(x):
+            self.truth.require_support(x)
+        return x
+
     def width(self, label: Label) -> int:
         return self.each[label].dimension
 

@@ -17,7 +17,7 @@ from postselect.numeric.models.equivalents import Equivalents
 from postselect.numeric.models.responses import Responses, responses
 from postselect.numeric.models.signals import Signal
 from postselect.numeric.newton import Jet, Objective
-from postselect.symbolic.errors import DerivationError
+from postselect.symbolic.errors import DerivationError, InputError
 from postselect.symbolic.models.families import is_unimodal
 from postselect.symbolic.models.model import Model
 from postselect.symbolic.models.parameters import degree, named_symbols
@@ -103,6 +103,19 @@ class Likelihood(Compiled):
         """Which entries of x lie between the ends of the support."""
         low, high = self.ends(theta)
         return (x >= low) & (x <= high)
+
+    def require_support(self, x: Array) -> None:
+        """Refuse data that the model cannot give. Its support must not move with θ."""
+        support, anywhere = self.model.support, np.ones(self.dimension)
+        with np.errstate(all="ignore"):
+            allowed = self.supports(x, anywhere)
+        if support.points:
+            points = self.per_draw(support.points)(anywhere)
+            allowed &= np.any([x == point for point in points], axis=0)
+        elif support.discrete:
+            allowed &= (x - np.nan_to_num(self.ends(anywhere)[0], neginf=0)) % 1 == 0
+        if not allowed.all():
+            raise InputError(f"data holds {x[~allowed][0]:g}, which is outside the model's support")
 
     @cached_property
     def ends(self) -> Callable[..., tuple[Array, ...]]:

@@ -155,17 +155,8 @@ def _read(model: Model, data: Any, values: dict[Any, Any]) -> tuple[NumericModel
         raise InputError(f"data must have shape {shape}, not {x.shape}")
     if not x.size:
         raise InputError("data is empty")
-    numeric, x, support = for_derivatives(numeric), x.ravel(), model.support
-    anywhere = np.ones(numeric.dimension)
-    with np.errstate(all="ignore"):
-        allowed = numeric.supports(x, anywhere)
-    if support.points:
-        points = numeric.per_draw(support.points)(anywhere)
-        allowed &= np.any([x == point for point in points], axis=0)
-    elif support.discrete:
-        allowed &= (x - np.nan_to_num(numeric.ends(anywhere)[0], neginf=0)) % 1 == 0
-    if not allowed.all():
-        raise InputError(f"data holds {x[~allowed][0]:g}, which is outside the model's support")
+    numeric, x = for_derivatives(numeric), x.ravel()
+    numeric.require_support(x)
     return numeric, x
 
 

@@ -148,8 +148,9 @@ def _errors(
         raise infinite.InfiniteMSE(infinite.HEAVY_TAILS)
     if not found_rows.all():
         raise ConvergenceError(
-            f"the estimator has no maximum, or reached none, for {cloud.weights @ ~found_rows:.2%} "
-            f"of the data that select candidate {keys[found_rows.argmin()].astype(int)}, so it has "
+            "the estimator has no maximum, or reached none, for about "
+            f"{100 * cloud.weights @ ~found_rows:.2g}% of the data that select candidate "
+            f"{keys[found_rows.argmin()].astype(int)}, so it has "
             "no MSE; simulate counts such trials and gives quantiles of the error"
         )
     return errors, nudged if is_nudged else None

@@ -57,7 +57,8 @@ def read_series(sources: Sources) -> TimeSeries:
         sources.notes.append("the times are the row numbers, as if rows were evenly spaced")
     at = options["at"] and typed_numbers(options["at"])
     if options["at"] and at is None:
-        at = _times(*_column(sources.table(options["at"])))
+        typed = _dates(np.array(options["at"].split(",")))
+        at = _times(*_column(sources.table(options["at"]))) if np.isnat(typed).any() else typed
     values, column = used["y"]
     return TimeSeries(
         _times(*used["t"]) if "t" in used else values.rows + 1.0,
@@ -87,11 +88,16 @@ def _times(table: Table, column: int) -> Array:
     cells = table.cells[:, column]
     if cells.dtype != object or not DATE.match(cells[0]):
         return table.numbers(column)
-    # Only the year-first form, since 01/02/2024 is another day in another country.
-    dates = pd.to_datetime(cells, format="ISO8601", errors="coerce", utc=True)
-    for row in np.flatnonzero(dates.isna()):
+    dates = _dates(cells)
+    for row in np.flatnonzero(np.isnat(dates)):
         raise InputError(
             f"{table.path}: line {table.lines[row]}, column {table.names[column]!r} holds "
             f"{cells[row][:40]!r}; write dates as 2020-01-31 or 2020-01-31 14:30, or give numbers"
         )
+    return dates
+
+
+def _dates(texts: Array) -> Array:
+    """Only the year-first form, since 01/02/2024 is another day in another country."""
+    dates = pd.to_datetime(texts, format="ISO8601", errors="coerce", utc=True)
     return dates.tz_localize(None).to_numpy()

@@ -41,6 +41,7 @@ def run(line, code=0):
         ("days.csv", (t, y)),
         ("days.csv:y", (t, y)),
         ("two.csv --at 20,7.5 --sigma 1", (t, y, [20, 7.5], 1)),
+        ("days.csv --at 2020-01-21,2020-01-08T12:00", (t, y, [20, 7.5])),
         ("three.xlsx:y --time t --sigma sd", (t, y, None, sd)),
         ("d.mat:y --time d.mat:t", (t, y)),
         ("d.mat:gap --drop-incomplete", (np.delete(np.arange(50), 3), np.delete(y, 3))),

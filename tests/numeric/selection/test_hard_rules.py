@@ -203,5 +203,7 @@ def test_counts_on_the_edge_have_no_maximum():
     problem = ps.Problem([ps.Candidate(free, rate)] * 2, lambda x: x.sum(axis=1) >= 20, free)
     with pytest.raises(ps.ConvergenceError):
         problem.estimate([5, 4, 4, 3, 4], "psml")
+    with pytest.raises(ps.InputError, match=r"14\.5, which is outside"):
+        problem.estimate([5, 4, 1, 3, 14.5], "msl")
     with pytest.raises(ps.ConvergenceError, match="no maximum"):
         problem.risk([3.5], "psml", samples=2048)
