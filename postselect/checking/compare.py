@@ -9,7 +9,7 @@ import sympy as sp
 from mpmath import mp
 
 from postselect.checking import arrays, asymptotics
-from postselect.checking.failures import Diverges, Mismatch, Undefined, Unsettled
+from postselect.checking.failures import Diverges, Mismatch, Tie, Undefined, Unsettled
 from postselect.checking.noise import inexact
 from postselect.checking.statement import Statement
 from postselect.checking.values import (
@@ -230,7 +230,7 @@ def _settle(statement: Statement, values: Values, digits: int, deepest: int) -> 
     if not holds and not is_exact:
         if not any(signs) and not statement.tolerance and not _is_tie(statement, values):
             if digits >= most:
-                raise Unsettled("the sides are too close to be told apart")
+                raise Tie("the sides are too close to be told apart")
             return _settle(statement, values, most, deepest)
         _confirm(statement, values, digits, coarse, signs)
     known = mp.inf if is_exact else start

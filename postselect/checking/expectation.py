@@ -22,6 +22,7 @@ from postselect.checking.nodes import (
     expected,
     shaped_like,
 )
+from postselect.checking.points import Points
 from postselect.checking.result import Check
 from postselect.checking.sampling import DRAWS, sampled
 from postselect.checking.search import Effort, Search
@@ -186,12 +187,14 @@ def _in_expectation(stated: Statement, averages: Averages) -> Check:
         return Check("undecided", f"{node} needs a law; give model=")
     if any(without_floats(x.model.log_pdf, long=False).has(sp.Float) for x in variables):
         stated = dataclasses.replace(stated, tolerance=max(stated.tolerance, _FROM_FLOATS))
+    restricted = free(stated.assuming)
     stated = stated.given(*_taken_for_granted(stated, variables))
     try:
         lhs, rhs = averages.resolved(stated.lhs), averages.resolved(stated.rhs)
     except DerivationError:
         return sampled(stated, variables, effort, DRAWS, 4)
-    resolved = dataclasses.replace(stated, lhs=lhs, rhs=rhs).given(*averages.needs)
+    stated_range = dataclasses.replace(stated, lhs=lhs, rhs=rhs)
+    resolved, exists = stated_range.given(*averages.needs), sp.And(*averages.needs)
     result = Search(resolved, effort).run()
     routes = sorted({route for _, route in averages.found.values()} - {""})
     if result.verdict != "undecided" and effort.explains:
@@ -200,8 +203,12 @@ def _in_expectation(stated: Statement, averages: Averages) -> Check:
         estimate = sampled(stated, variables, effort, DRAWS, 4)
         return result if estimate.verdict == "undecided" else estimate
     method = ", then ".join(filter(None, [" and ".join(routes), result.method]))
-    exists = f"; the expectation needs {sp.And(*averages.needs)}" if averages.needs else ""
-    return dataclasses.replace(result, method=method + exists)
+    needs = f"; the expectation needs {exists}" if averages.needs else ""
+    # Whoever states a range claims all of it.
+    for need in sp.ordered(n for n in averages.needs if result and free(n) & restricted):
+        if any(Points(stated_range.given(~need), effort.fixed, effort.seed).generic()):
+            return Check("undecided", f"it holds only in part of the range that is assumed{needs}")
+    return dataclasses.replace(result, method=method + needs)
 
 
 def _taken_for_granted(stated: Statement, variables: list[RandomVariable]) -> list[Any]:

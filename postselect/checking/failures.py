@@ -11,6 +11,10 @@ class Unsettled(Exception):
     """The expression may have a value at this point, but none was reached."""
 
 
+class Tie(Unsettled):
+    """The sides are said to differ, and agree to every digit that was tried."""
+
+
 class Diverges(Undefined):
     """A sum, an integral or a limit grows without bound; towards `infinity`, if that is known."""
 

@@ -100,6 +100,14 @@ def _reach(term: Function, side: int, steps: int, terms: list[Any], tolerance: A
     raise Unsettled("an integral did not converge")
 
 
+def explodes(f: Function, end: Any) -> bool:
+    """Whether `end` is infinite, and f grows towards it faster than any modest power."""
+    if mp.isfinite(end):
+        return False
+    sizes = [abs(f(mp.sign(end) * mp.mpf(10) ** k)) for k in (4, 6, 8)]
+    return bool(0 < sizes[0] * 1e40 < sizes[1] < sizes[2] / 1e40)
+
+
 def oscillating_integral(f: Function, start: Any, half_period: Any) -> tuple[Any, Any]:
     """∫f from `start` to the infinity that `half_period` points to, for an f that decays."""
     far = [max(abs(f(start + (k + s) * half_period)) for s in (0.3, 0.8)) for k in (1e4, 1e8, 1e12)]

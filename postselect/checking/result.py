@@ -74,4 +74,6 @@ def show(number: Any, digits: int = 8, largest: Any = 0) -> str:
     if isinstance(number, Fraction) and max(abs(number.numerator), number.denominator) < 1000:
         return str(number)
     number = mpmath.mp.convert(number)
+    if abs(number.imag) < abs(number) * 10.0 ** -(digits + 12):
+        number = number.real
     return "0" if abs(number) < largest * 10.0**-digits else mpmath.nstr(number, digits)

@@ -16,7 +16,7 @@ from postselect.checking import arrays, compare, constraints, proof, small_terms
 from postselect.checking.compare import Outcome
 from postselect.checking.derivatives import with_functions, worked_out
 from postselect.checking.differences import difference
-from postselect.checking.failures import NO_VALUE, Mismatch, Undefined
+from postselect.checking.failures import NO_VALUE, Mismatch, Tie, Undefined
 from postselect.checking.functions import choices
 from postselect.checking.plan import FEWEST_POINTS, Trial, trials
 from postselect.checking.points import Points
@@ -71,6 +71,9 @@ class Search:
                 return refutation
         for equation in constraints.unsolved(statement.assuming, points.matrices):
             self.doubt = f"few matrices with {' = '.join(map(str, equation.args))} were found"
+        is_continuous = any(not (points.is_count(s) or s.is_integer) for s in points.open)
+        if statement.relation == "!=" and is_continuous and _may_meet(self.passed):
+            self.doubt = "lhs − rhs changes its sign, and may be zero between them"
         if not self.passed:
             why = ", or ".join(self.skipped) or "none meets the assumptions"
             effort.so_far = Check("undecided", f"no test point gives both sides a value: {why}")
@@ -116,6 +119,7 @@ class Search:
                 is_unsettled = not isinstance(error, Undefined)
                 if trial.role == "generic":
                     self.skipped[str(error)] += is_unsettled
+                    self.doubt = f"at another, {error}" if isinstance(error, Tie) else self.doubt
                 elif trial.role == "suspect" and is_unsettled:
                     self.doubt = (
                         f"a closed form fails at {spelled_out(trial.values)}, where {error}"
@@ -134,6 +138,7 @@ class Search:
 
     def _compare(self, statement: Statement, functions: Values, trial: Trial) -> Outcome:
         values, digits = trial.values, trial.digits
+        statement = _at_irrationals(statement, values)
         # A singular matrix held in floating point would take every digit that is allowed.
         is_brief = trial.role == "optional" and bool(statement.of_kind(sp.MatrixExpr))
         outcome = compare.compare(statement, values, digits, 0 if is_brief else compare.DEEP)
@@ -240,6 +245,33 @@ class Search:
             if len(samples) < min(wanted, FEWEST_POINTS):
                 return result
             return dataclasses.replace(result, difference=difference(samples))
+
+
+def _at_irrationals(statement: Statement, values: Values) -> Statement:
+    """With π and its like put in exactly, since rounding would hide a zero or a pole."""
+    exact = {s: v for s, v in values.items() if isinstance(v, sp.Expr) and v.is_irrational}
+    if not exact or statement.is_costly or statement.of_kind(sp.MatrixExpr):
+        return statement
+    poles = sp.nan, sp.zoo, sp.AccumBounds
+    try:
+        if any(
+            part.xreplace(exact).has(*poles) for part in statement.of_kind(sp.Pow | sp.Function)
+        ):
+            raise Undefined("a side has no value")
+        lhs, rhs = statement.lhs.xreplace(exact), statement.rhs.xreplace(exact)
+    except (TypeError, ValueError):
+        raise Undefined("a side has no value") from None
+    return dataclasses.replace(statement, lhs=lhs, rhs=rhs)
+
+
+def _may_meet(passed: list[Outcome]) -> bool:
+    """Whether no entry of lhs − rhs keeps its sign, in its real or its imaginary part."""
+    gaps = [np.ravel(to_mpmath(each.lhs) - to_mpmath(each.rhs)) for each in passed]
+    return not any(
+        {mp.sign(part(gap)) for gap in entry} in ({1}, {-1})
+        for entry in zip(*gaps, strict=False)
+        for part in (mp.re, mp.im)
+    )
 
 
 def _why_unordered(statement: Statement, outcome: Outcome) -> str:

@@ -28,6 +28,7 @@ def many(points: Points) -> Iterator[Values]:
     yield from points.drawn([SPECIAL] * count)
     yield from ties(points)
     yield from itertools.islice(_landmarks(points, points.scalars), 150)
+    yield from _irrational(points)
     yield from points.drawn([WIDE] * 2 * count + [points.constants] * count)
     if points.statement.is_inequality:
         yield from _each_at(points, [sp.S(10) ** power for power in (12, -12, 100, -100)])
@@ -71,7 +72,8 @@ def edges(points: Points) -> Iterator[Values]:
 
 
 def _each_at(points: Points, numbers: list[Any]) -> Iterator[Values]:
-    movable = [symbol for symbol in points.scalars if symbol not in points.sizes]
+    symbols = (s for s in points.open if isinstance(s, sp.Symbol) and not s.is_imaginary)
+    movable = [symbol for symbol in symbols if symbol not in points.sizes]
     for base in points.drawn([WHOLE] * bool(movable)):
         for number, symbol in itertools.product(numbers, movable):
             yield from points.moved(base, symbol, sp.Rational(number))
@@ -149,6 +151,32 @@ def _landmarks(points: Points, symbols: list[Any]) -> Iterator[Values]:
                 numbers = sorted(set(map(sp.floor, numbers)))
             for number in numbers:
                 yield from points.moved(base, symbol, number)
+
+
+def _irrational(points: Points) -> Iterator[Values]:
+    """Where waves and parabolas turn. No fraction lands there, so a strict bound looks safe."""
+    statement = points.statement
+    if statement.of_kind(sp.MatrixExpr | sp.Indexed) or statement.rounded:
+        return
+    numbers = [sp.E] * bool(statement.of_kind(sp.exp | sp.log))
+    if sp.pi in statement.nodes or statement.of_kind(sp.sin | sp.cos | sp.arg):
+        numbers += [sp.pi * k / 2 for k in (1, -1, 2, -2, 4)]
+    for base in points.drawn([WHOLE]):
+        for symbol in (s for s in points.scalars if s not in _whole(points)):
+            parts = turning_parts(statement.lhs - statement.rhs, symbol)
+            parabolas = (sp.Tuple(*part).xreplace(base) for part in parts if len(part) == 3)
+            zeros = [x for p in parabolas if all(c.is_Rational for c in p) for x in sp.roots([*p])]
+            for number in numbers + [x for x in zeros if x.is_real and x.is_irrational]:
+                values = base | {symbol: number}
+                if points.allows(symbol, number) and _is_met(statement.assuming, values):
+                    yield values
+
+
+def _is_met(condition: Any, values: Values) -> bool:
+    try:
+        return condition.xreplace(values) is sp.true
+    except (TypeError, ValueError):  # SymPy refuses to order what is not real.
+        return False
 
 
 def _past_corners(points: Points) -> Iterator[Values]:

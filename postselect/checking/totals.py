@@ -115,6 +115,8 @@ def integral(node: Any, point: Point, value: Evaluate) -> Any:
     try:
         return uncertain(*quadrature.integral(f, low, high, map(inexact, breaks)))
     except (Unsettled, Diverges):
+        if _has_steady_waves(body, t) and any(quadrature.explodes(f, end) for end in (low, high)):
+            raise Diverges("an integral diverges") from None
         if all(isinstance(f, _STEADY) for f in body.atoms(sp.Function) if f.has(t)):
             raise
         # Where the integrand may oscillate, its size says nothing: ∫sin(t²) converges.
@@ -126,6 +128,17 @@ def integral(node: Any, point: Point, value: Evaluate) -> Any:
         side * uncertain(*quadrature.oscillating_integral(f, middle, mp.sign(end) * half_period))
         for side, end in ((-1, low), (1, high))
         if mp.isinf(end)
+    )
+
+
+def _has_steady_waves(body: Any, t: Any) -> bool:
+    """Whether it oscillates at fixed rates only, so that its lobes cannot narrow as they grow."""
+    calls = (call for call in body.atoms(sp.Function) if call.has(t))
+    if holds(body, sp.MatrixExpr) or any(power.exp.has(t) for power in body.atoms(sp.Pow)):
+        return False
+    return all(
+        isinstance(call, sp.exp | sp.sin | sp.cos) and not call.args[0].diff(t).has(t)
+        for call in calls
     )
 
 

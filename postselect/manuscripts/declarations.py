@@ -136,6 +136,8 @@ def give(scope: Scope, head: Head, kind: Kind, where: str) -> None:
     if head.form == "square" and kind.domain in ("real", "nonnegative"):
         kind = replace(kind, domain="positive")
     kind = replace(kind, indices=indices)
+    if kind.law and old and old.law == kind.law and old.domain == kind.domain:
+        return  # It was announced, and what rests on it stands.
     scope.words |= {head.letters} if head.letters else set()
     is_same = old is not None and (old.domain, old.shape, old.law) == (
         kind.domain,

@@ -120,6 +120,11 @@ def _is_name(reader: Reader, node: Node, sup: Row) -> bool:
             and not (kind and kind.is_function)
             and not any(d.parameters for d in reader.scope.definitions.get(name, []))
         )
+    if label_of(sup) == "+" and "^+" not in reader.scope.conventions:
+        # Nobody needs the pseudoinverse of a covariance, and a filter's update is x⁺ and P⁺.
+        minus = reader.scope.knows(name._replace(sup="-"))
+        is_plain = kind and (kind.structure == "positive definite" or kind.law or not kind.shape)
+        return bool(minus or is_plain or not reader.knows(name))
     if label_of(sup) == "*":
         return not reader.knows(name) or (kind is not None and kind.domain != "complex")
     is_unknown = not any(reader.knows(Name(n.text)) for n in sup) or (

@@ -164,10 +164,21 @@ def _derived(ctx: Context, body: sp.Expr, rows: list[Row], is_nabla: bool = Fals
     moving = free(sp.Tuple(*(unnamed(v) for v, _ in variables if v not in fixed)))
     data = [n for n in trees.nodes(body) if role_of(n) == "data" and free(unnamed(n)) & moving]
     data = [n for n in data if is_matrix(n) == is_matrix(unnamed(n))]
+    means = [n for n in trees.nodes(body) if isinstance(n, nodes.Expected)]
+    if averaged := set(data) & trees.nodes(sp.Tuple(*means)):
+        data = [n for n in data if n not in averaged]
+        ctx.doubt(f"under E, the law of {min(map(echo, averaged))} was taken to vary as well")
+    if (
+        means
+        and (fixed or data)
+        and any(free(sp.Tuple(*w[:2])) & moving for w in ctx.laws.values())
+    ):
+        raise Unread("an expectation is differentiated by a parameter of its law; write it out")
     stand_ins = {node: _stand_in(node) for node in sp.ordered({*fixed, *data})}
     ctx.notes += [f"{echo(node)} held fixed" for node in sp.ordered(data)]
     value = replaced(body, stand_ins)
-    if not (free(unnamed(value)) & (moving | {stand_ins[v] for v in fixed})):
+    laws = (part for law in ctx.laws.values() for part in law[:2] if means)
+    if not (free(sp.Tuple(unnamed(value), *laws)) & (moving | {stand_ins[v] for v in fixed})):
         if isinstance(unnamed(value), sp.Symbol | sp.MatrixSymbol):
             call = f"{shown}({written(rows[0])})"
             raise Unread(

@@ -39,6 +39,11 @@ class Chain:
     sides: list[Row]
     relations: list[str]
 
+    @property
+    def is_law(self) -> bool:
+        """Whether it is like x ∼ N(0, C)."""
+        return self.relations == ["∼"]
+
 
 @dataclass
 class Statements:
@@ -216,7 +221,7 @@ def statements(equation: Equation) -> Statements:
                 found.conditions.append(without_spacing(row[0].parts[0]))
             elif not row:
                 continue
-            elif is_first or not (is_condition or _is_condition(row)):
+            elif is_first or chain(row).is_law or not (is_condition or _is_condition(row)):
                 found.chains.append(chain(row))
             else:
                 found.conditions.append(row)

@@ -55,7 +55,7 @@ def link_outcome(
         return Outcome("definition", read, notes=notes)
     left, right = unnamed(left), unnamed(right)
     try:
-        result = _checked(reader, left, ORDERS[sign], right, seconds)
+        result = _checked(reader, left, ORDERS[sign], right, seconds, notes)
     except PostselectError as error:
         result = Check("undecided", str(error))
     if result.verdict != "refuted":
@@ -103,7 +103,10 @@ def _order(reader: Reader, row: Row, limit: Row) -> sp.Order:
     return sp.Order(size, analysis.destination(reader, limit)[:2])
 
 
-def _checked(reader: Reader, left: sp.Expr, order: str, right: sp.Expr, seconds: float) -> Check:
+def _checked(
+    reader: Reader, left: sp.Expr, order: str, right: sp.Expr, seconds: float, notes: list[str]
+) -> Check:
+    """The conditions that it rests on are added to `notes`."""
     laws = reader.laws if trees.holds(sp.Tuple(left, right), nodes.Expected) else {}
     model = {x: Model.gaussian(*law[:2], [], complex=law.is_complex) for x, law in laws.items()}
     touched = _symbols(left, right, *(part for law in laws.values() for part in law[:2]))
@@ -115,6 +118,8 @@ def _checked(reader: Reader, left: sp.Expr, order: str, right: sp.Expr, seconds:
         touched |= _symbols(*near)
     if any(entry.free_symbols for each in assuming for entry in each.atoms(sp.Indexed)):
         reader.doubt("a condition was put on one member of a family, and not on all")
+    relations = (each for each in assuming if isinstance(each, sp.Rel))
+    notes += (f"{echo(r.lhs)} {r.rel_op.replace('==', '=')} {echo(r.rhs)}" for r in relations)
     return check(left, right, order, assuming=assuming, model=model or None, seconds=seconds)
 
 

@@ -23,6 +23,9 @@ from postselect.numeric.progress import mapped
 from postselect.numeric.report import Report, plain
 from postselect.symbolic.errors import InputError
 
+_LAWS_AHEAD = 3
+"""How many equations after a model the laws of its symbols are sought."""
+
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Finding(Report):
@@ -184,8 +187,10 @@ class _Paper:
                 found.doubts.append("it was taken to go on from the display before")
         if self.directions.get(k) == "assume":
             return self._assumed(found)
+        is_explained = not self.equations[k].explains
         for later in range(k + 1, len(self.equations)):
-            if not self.equations[later].explains or self.equations[k].explains:
+            is_explained = is_explained and self.equations[later].explains
+            if not is_explained and later > k + _LAWS_AHEAD:
                 break
             following = self.parsed[later]
             if (
@@ -193,8 +198,9 @@ class _Paper:
                 and not self.directions.get(later)
                 and not self.lines[later]
             ):
+                judge = self._judge(later, following)
                 for chain in following.chains:
-                    self._judge(later, following).announce(chain)
+                    (judge.announce if is_explained else judge.announce_law)(chain)
         return self._judge(k, found).outcome()
 
     def _assumed(self, found: Statements) -> Outcome:

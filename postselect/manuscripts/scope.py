@@ -14,6 +14,7 @@ SLOT = "•"
 CONVENTIONS = {
     "^*": ("conjugate", "adjoint"),
     r"^\dagger": ("pseudoinverse", "adjoint"),
+    "^+": ("pseudoinverse",),
     "'": ("transpose", "adjoint"),
     r"\bar": ("conjugate",),
     r"\odot": ("hadamard", "khatri-rao"),

@@ -119,6 +119,8 @@ def _marked(ctx: Context, base: sp.Expr, mark: str, node: Node) -> sp.Expr:
         and (not is_hermitian(value) or not ctx.scope.uses_bold)
     ):
         raise Ambiguous(r"^\dagger", f"† on {echo(base)} may be a pseudoinverse or an adjoint")
+    if mark == "+" and (value.rows == value.cols or 1 in value.shape) and not ctx.convention("^+"):
+        ctx.doubt(f"the + on {echo(base)} may be part of a name", "%ps ^+: pseudoinverse")
     if isinstance(value, sp.MatrixSymbol) and value.rows != value.cols:
         ctx.conditions.append(sp.Q.fullrank(value))
         ctx.notes.append(f"{echo(base)} of full rank")

@@ -1,11 +1,13 @@
 """The verdict on one equation: its definitions are kept, and each link of a chain is checked."""
 
+import contextlib
 import copy
 from dataclasses import dataclass, replace
 from functools import partial
 
 import sympy as sp
 
+from postselect.checking.nodes import Expected
 from postselect.checking.result import HOLDS
 from postselect.manuscripts import declarations, expansion, members
 from postselect.manuscripts.conditions import ORDERS
@@ -17,7 +19,8 @@ from postselect.manuscripts.layout import walk
 from postselect.manuscripts.links import Outcome, link_outcome, unread
 from postselect.manuscripts.reader import Reader, guarded, reading
 from postselect.manuscripts.scope import Kind, Name, Scope, label_of, name_of, stem_of
-from postselect.manuscripts.shapes import scalar
+from postselect.manuscripts.shapes import scalar, shape
+from postselect.symbolic.matrices.trees import holds
 
 _WORST_FIRST = ("refuted", "unread", "undecided", "agrees", "proved", "definition")
 _MIRROR = dict(zip("<>≤≥⪯⪰≺≻", "><≥≤⪰⪯≻≺", strict=True))
@@ -47,6 +50,7 @@ class Judge:
 
     def announce(self, chain: Chain) -> None:
         """Make a definition known ahead of its turn."""
+        self.announce_law(chain)
         try:
             head, chain = guarded(lambda: self._head(chain))
         except Unread:
@@ -56,6 +60,13 @@ class Judge:
         if not any(name_of(node)[:2] == head.name[:2] for node in walk(chain.sides[1])):
             definition = head.definition(chain.sides[1], self.where)
             define(self.scope, head, replace(definition, is_early=True))
+
+    def announce_law(self, chain: Chain) -> None:
+        """A model often comes before the laws that give its symbols their sizes."""
+        with contextlib.suppress(Unread):
+            head = chain.is_law and guarded(lambda: head_of(self.scope, chain.sides[0], True))
+            if head and not self.scope.knows(head.name) and not self.scope.knows(head.family):
+                guarded(lambda: self._law(chain))
 
     def _head(self, chain: Chain) -> tuple[Head | None, Chain]:
         """The symbol that the chain defines, if any, and the chain with that symbol first."""
@@ -82,7 +93,7 @@ class Judge:
         try:
             if not chain.relations:
                 raise Unread("it states no relation")
-            if chain.relations == ["∼"]:
+            if chain.is_law:
                 return guarded(lambda: self._law(chain))
             head, chain = guarded(lambda: self._head(chain))
             defined = self._definition(head, chain) if head else None
@@ -92,6 +103,9 @@ class Judge:
         for step in range(1 + len(outcomes), len(chain.sides)):
             outcome = link_outcome(self.scope, self.statements, chain, step, self.seconds)
             outcomes.append(replace(outcome, step=step if len(chain.sides) > 2 else None))
+            is_equal = {ORDERS.get(sign) for sign in chain.relations[:step]} == {"=="}
+            if head and defined and is_equal and all(o.verdict in HOLDS for o in outcomes[1:]):
+                self._prefer(head, chain.sides[1], chain.sides[step])
         return _joined(outcomes)
 
     def _law(self, chain: Chain) -> Outcome:
@@ -137,6 +151,21 @@ class Judge:
         if head.name not in scope.definitions:
             scope.lost[head.key(chain.sides[1])] = f"{self.where} was not read"
         return unread(errors[0])
+
+    def _prefer(self, head: Head, first: Row, equal: Row) -> None:
+        """After R ≜ E[…] = formula, the formula serves: it can be differentiated and shown."""
+        kept = self.scope.definitions.get(head.key(first), [])
+        if not kept or head.key(first) != head.key(equal):
+            return
+        with contextlib.suppress(Unread):
+            old, new = (
+                guarded(partial(reading, self.scope, [row], partial(_body, head, row, None)))
+                for row in (kept[-1].body, equal)
+            )
+            if holds(old[0], Expected) and not holds(new[0], Expected) and not new[1].doubts:
+                is_alike = shape(old[0]) == shape(new[0]) and head.name not in new[1].used
+                if is_alike:
+                    kept[-1] = replace(kept[-1], body=equal, uses=kept[-1].uses | new[1].used)
 
     def _keep(self, head: Head, body: Row, reader: Reader) -> None:
         definition = replace(
