@@ -1,5 +1,6 @@
 """Whether a statement holds at one point, with the precision raised until that is settled."""
 
+import contextlib
 import operator
 from fractions import Fraction
 from typing import Any, NamedTuple
@@ -229,9 +230,10 @@ def _settle(statement: Statement, values: Values, digits: int, deepest: int) -> 
         holds = signs[0] == 1 or (signs[0] == 0 and not strict)
     if not holds and not is_exact:
         if not any(signs) and not statement.tolerance and not _is_tie(statement, values):
-            if digits >= most:
-                raise Tie("the sides are too close to be told apart")
-            return _settle(statement, values, most, deepest)
+            with contextlib.suppress(Unsettled):
+                if digits < most:
+                    return _settle(statement, values, most, deepest)
+            raise Tie("the sides are too close to be told apart")
         _confirm(statement, values, digits, coarse, signs)
     known = mp.inf if is_exact else start
     if any(slack):

@@ -118,6 +118,13 @@ class GaussianMean(Pending):
     """
 
 
+class Eigenvalue(Pending):
+    """Of the Hermitian matrix in the first argument: the least for 0, and the largest for −1."""
+
+    def _sympystr(self, printer: Any) -> str:
+        return f"λ_{'max' if self.args[1] else 'min'}({printer._print(self.args[0])})"
+
+
 class MatrixCondition(sp.logic.boolalg.Boolean):
     """A condition on matrices, which SymPy's relations would refuse or misjudge."""
 

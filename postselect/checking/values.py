@@ -23,7 +23,7 @@ from postselect.checking import arrays, asymptotics, cubature, nodes, totals
 from postselect.checking.failures import Diverges, Mismatch, Undefined, Unsettled
 from postselect.checking.hoisting import steady_parts
 from postselect.checking.matrix_values import matrix_value
-from postselect.checking.noise import MOST_BITS, inexact, moderate, real, shaken, whole
+from postselect.checking.noise import MOST_BITS, inexact, moderate, real, shaken, uncertain, whole
 from postselect.numeric.tails.special import IMPLEMENTATIONS
 from postselect.symbolic.matrices.structure import is_complex
 from postselect.symbolic.matrices.trees import (
@@ -248,6 +248,13 @@ def _matrix_condition(node: Any, point: Point) -> bool:
     return arrays.definiteness(gap, a) >= isinstance(node, nodes.Definite)
 
 
+def _eigenvalue(node: Any, point: Point) -> Any:
+    a = np.atleast_2d(value(node.args[0], point))
+    if not arrays.is_negligible(arrays.combined(operator.sub, a, arrays.conjugate(a.T)), a):
+        raise Unsettled("eigenvalues are found only for symmetric or Hermitian matrices")
+    return uncertain(arrays.eigenvalues(a)[int(node.args[1])], inexact(arrays.largest(a)))
+
+
 def _piecewise(node: Any, point: Point) -> Any:
     for expr, condition in node.args:
         if value(condition, point):
@@ -359,6 +366,7 @@ _RULES: list[tuple[Any, Callable[[Any, Point], Any]]] = [
     (sp.Integral, partial(totals.integral, value=value)),
     (sp.Limit, _limit),
     (nodes.GaussianMean, _gaussian_mean),
+    (nodes.Eigenvalue, _eigenvalue),
     (nodes.MatrixCondition, _matrix_condition),
     (sp.Rel, _relation),
     (sp.And, lambda node, point: all(value(arg, point) for arg in node.args)),

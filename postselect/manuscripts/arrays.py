@@ -5,6 +5,7 @@ from contextlib import ExitStack, contextmanager
 
 import sympy as sp
 
+from postselect.checking.nodes import Eigenvalue
 from postselect.manuscripts.context import Ambiguous, Context
 from postselect.manuscripts.echo import echo, named, unnamed
 from postselect.manuscripts.glyphs import OPERATORS, Node, Row, Unread
@@ -150,6 +151,11 @@ def _norm(ctx: Context, value: sp.Expr, sub: Row) -> sp.Expr:
         k = index(sp.Mul(*shape(value)))
         item = entry(unnamed(value), *((k, 0) if value.cols == 1 else (0, k)))
         return named(closed(sp.Sum, part(sp.Abs, item), k), text + "₁")
+    if label == "2" or (label == "∞" and is_vector):
+        # The largest entry of a vector is the spectral norm of its diagonal matrix.
+        matrix = sp.DiagMatrix(unnamed(value)) if is_vector else value
+        largest = Eigenvalue(ctx.sizes.multiply([_turned(matrix), matrix]), sp.S.NegativeOne)
+        return named(sp.sqrt(largest), f"{text}_{label}")
     if value.cols == 1 and sub[0].kind == "letter" and is_matrix(weight := ctx.value(sub)):
         ctx.doubt(f"{text} was weighted by {echo(weight)}, and some authors mean its inverse")
         return sp.sqrt(ctx.sizes.multiply([_turned(value), weight, value]))

@@ -93,6 +93,9 @@ class _Echo(Text):
     def _show_Expected(self, body: sp.Expr, event: sp.Basic) -> str:
         return f"E[{self._print(body)}]"
 
+    def _show_Eigenvalue(self, matrix: sp.Expr, place: sp.Expr) -> str:
+        return f"λ_{'max' if place else 'min'}({self._print(matrix)})"
+
     def _show_Differentiated(self, body: sp.Expr, variable: sp.Expr) -> str:
         return f"∂/∂{self._factor(variable)}[{self._print(body)}]"
 

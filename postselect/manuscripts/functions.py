@@ -70,8 +70,12 @@ def operator_of(ctx: Context, node: Node, following: Node | None) -> str:
         word = _ALIASES.get(node.text.lower(), node.text.lower())
         return word if word in WORDS else ""
     has_brackets = following is not None and is_brackets(following)
-    if node.text == "E" and ("bb" in node.font or "rm" in node.font or has_brackets):
+    has_bars = following is not None and following.kind == "fence" and following.text in "|‖"
+    is_random = has_bars and not node.scripts and any(k.law for k in ctx.scope.kinds.values())
+    if node.text == "E" and (node.font & {"bb", "rm"} or has_brackets or is_random):
         return "E"
+    if node.text == r"\lambda" and has_brackets and label_of(node.script("_")) in ("min", "max"):
+        return "eigenvalue"
     if node.text in ("R", "I") and "frak" in node.font:
         return "re" if node.text == "R" else "im"
     if node.text == "V" and "bb" in node.font and has_brackets:
@@ -96,7 +100,7 @@ def _applied(ctx: Context, word: str, node: Node, rest: Rest) -> sp.Expr:
         word, before = "arc" + word, []
     elif before and label_of(node.script("^")).startswith("-") and word in _SCALAR:
         raise Unread(f"{written([node])} may be an inverse function or a reciprocal")
-    if node.script("_") and word not in ("log", "unvec", *_MOMENTS):
+    if node.script("_") and word not in ("log", "unvec", "eigenvalue", *_MOMENTS):
         raise Unread(f"{written([node])} is not read; it has a subscript")
     if not is_brackets(rest[0]) or _is_inner(ctx, word, rest):
         value = _of(ctx, word, node, [_bare_argument(ctx, word, rest)])
@@ -137,10 +141,15 @@ def _is_inner(ctx: Context, word: str, rest: Rest) -> bool:
         return bool(fence.script("_")) and word not in ("vec", "diag", "re", "im", *_MOMENTS)
     if word == "tr" and not power.isdigit():
         return power != "*"
-    if word in ("det", "vec", "diag", "exp", "Gamma") or (
+    if word in ("det", "vec", "diag", "exp", "Gamma", "eigenvalue") or (
         len(row) == 1 and row[0].kind == "letter" and not row[0].script("^")
     ):
         return False
+    if word == "E" and fence.text == "(" and power.isdigit() and row[1:] and not is_sum:
+        if (way := ctx.scope.conventions.get("f(x)^2")) is None:
+            ways = (f"%ps f(x)^2: {each}" for each in ("inner", "outer"))
+            ctx.doubt(f"the power in E{written([fence])} was taken to be outside", *ways)
+        return way == "inner"
     if word in ("re", "im", *_MOMENTS) and (power in "T⊤H*" or power == "-1" or not is_sum):
         return False
     if word == "E" and fence.text == "(":
@@ -226,6 +235,9 @@ def _of(ctx: Context, word: str, node: Node, arguments: list[sp.Expr]) -> sp.Exp
     if word in ("diag", "blkdiag"):
         return arrays.diagonal_of(ctx, value, node)
     ctx.sizes.square(value, word)
+    if word == "eigenvalue":
+        end = label_of(node.script("_"))
+        return named(nodes.Eigenvalue(value, -sp.Integer(end == "max")), f"λ_{end}({echo(value)})")
     found = sp.Trace(value) if word == "tr" else sp.Determinant(value)
     return sp.log(found) if word == "logdet" else found
 

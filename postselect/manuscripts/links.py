@@ -1,5 +1,6 @@
 """One link of a chain: its two sides are read, and handed to `check` with what they rest on."""
 
+import itertools
 import re
 from dataclasses import dataclass, field
 from functools import partial
@@ -15,13 +16,15 @@ from postselect.manuscripts.echo import echo, unnamed
 from postselect.manuscripts.equations import Chain, Statements
 from postselect.manuscripts.functions import is_brackets
 from postselect.manuscripts.glyphs import Row, Unread
-from postselect.manuscripts.layout import written
+from postselect.manuscripts.layout import walk, written
 from postselect.manuscripts.reader import Reader, guarded, reading
 from postselect.manuscripts.scope import Name, Scope, stem_of
 from postselect.manuscripts.shapes import Unknown, scalar
 from postselect.symbolic.errors import PostselectError
 from postselect.symbolic.matrices import trees
 from postselect.symbolic.models.model import Model
+
+_SIGNS = {"==": "=", "!=": "≠", "<=": "≤", ">=": "≥"}
 
 
 @dataclass
@@ -59,14 +62,36 @@ def link_outcome(
     except PostselectError as error:
         result = Check("undecided", str(error))
     if result.verdict != "refuted":
+        notes += re.findall("the expectation needs .*", result.method)
         return Outcome(result.verdict, read, "" if result else result.reason, notes=notes)
     _doubt_that_it_is_a_claim(reader, left, right, rows[0], chain.sides[0])
+    if (
+        sign == "="
+        and (room := _rounding(rows))
+        and _checked(reader, left, "==", right, seconds, [], room)
+    ):
+        reader.doubt("it holds to the digits that its decimals show; write ≈", "%ps skip")
+    only = (a - b for a, b in itertools.permutations(map(_arrays, (left, right))))
+    if sign == "=" and not (reader.doubts or reader.laws) and all(only) and not result.repair:
+        reason = "each side has an array that the other lacks, as in an equation to be solved"
+        reader.doubt(reason, "%ps assume", "%ps skip")
     for doubt in [*reader.doubts, *map(Unread, statements.doubts)][:1]:
         reason = f"it fails as read, but {doubt.reason}"
         return Outcome("unread", read, reason, doubt.remedies, notes=reader.notes)
     if not (trees.free(left) and trees.free(right)):
         notes.append("if it is a condition and no claim, put %ps assume before it")
     return Outcome("refuted", read, _reason(result), check=result, notes=notes)
+
+
+def _rounding(rows: list[Row]) -> float:
+    """The relative error that decimals such as 1.645 may have. One such as 0.25 is exact."""
+    texts = (node.text for row in rows for node in walk(row) if node.kind == "number")
+    digits = (text.replace(".", "").lstrip("0") for text in texts if "." in text)
+    return sum(1 / int(each) for each in digits if len(each) > 2)
+
+
+def _arrays(side: sp.Expr) -> set[sp.Basic]:
+    return set(filter(trees.is_matrix, trees.free(side)))
 
 
 def _is_limit(row: Row) -> bool:
@@ -104,7 +129,13 @@ def _order(reader: Reader, row: Row, limit: Row) -> sp.Order:
 
 
 def _checked(
-    reader: Reader, left: sp.Expr, order: str, right: sp.Expr, seconds: float, notes: list[str]
+    reader: Reader,
+    left: sp.Expr,
+    order: str,
+    right: sp.Expr,
+    seconds: float,
+    notes: list[str],
+    tolerance: float = 0.0,
 ) -> Check:
     """The conditions that it rests on are added to `notes`."""
     laws = reader.laws if trees.holds(sp.Tuple(left, right), nodes.Expected) else {}
@@ -119,8 +150,16 @@ def _checked(
     if any(entry.free_symbols for each in assuming for entry in each.atoms(sp.Indexed)):
         reader.doubt("a condition was put on one member of a family, and not on all")
     relations = (each for each in assuming if isinstance(each, sp.Rel))
-    notes += (f"{echo(r.lhs)} {r.rel_op.replace('==', '=')} {echo(r.rhs)}" for r in relations)
-    return check(left, right, order, assuming=assuming, model=model or None, seconds=seconds)
+    notes += (f"{echo(r.lhs)} {_SIGNS.get(r.rel_op, r.rel_op)} {echo(r.rhs)}" for r in relations)
+    return check(
+        left,
+        right,
+        order,
+        assuming=assuming,
+        model=model or None,
+        seconds=seconds,
+        tolerance=tolerance,
+    )
 
 
 def _standing(reader: Reader) -> list[sp.Basic]:

@@ -25,7 +25,7 @@ from postselect.checking.nodes import derivative, expected, limit, with_order
 x, t, mu = sp.symbols("x t mu", real=True)
 p, q, u, sigma = sp.symbols("p q u sigma", positive=True)
 m, n, N, M = sp.symbols("m n N M", integer=True, positive=True)
-k = sp.Symbol("k", integer=True)
+k, rate = sp.Symbol("k", integer=True), sp.Symbol("rate", complex=True)
 A, B, H = ps.real_matrix("A", N, N), ps.real_matrix("B", N, N), ps.real_matrix("H", N, M)
 S, C = ps.positive_definite("S", N), ps.positive_definite("C", N)
 a, v, z, c = (*(ps.real_matrix(s, N) for s in "av"), *(ps.complex_matrix(s, N) for s in "zc"))
@@ -39,6 +39,12 @@ sinc = sp.Piecewise((sin(t) / t, sp.Ne(t, 0)), (1, True))
 ratio = exp((Trace(e.T * e) - Trace((e - a).T * (e - a))) / (2 * sigma**2))
 
 FALSE = [
+    (cos(x) > -1, {}),
+    (sp.Gt((x**2 - 2) ** 2, 0, evaluate=False), {}),
+    (exp(p) > p**sp.E, {}),
+    (sp.arg(exp(sp.I * x)), x, {"assuming": abs(x) <= pi}),
+    (Integral(exp(-rate * t), (t, 0, oo)), 1 / rate, {}),
+    (Integral(exp(-x * t) * sin(t), (t, 0, oo)), 1 / (1 + x**2), {"assuming": x > -4}),
     (Integral(sin(m * x) * sin(n * x), (x, 0, pi)), 0, {}),
     (Integral(cos(m * x) * cos((3 * n + 11) * x), (x, 0, pi)), 0, {}),
     (Integral(exp(sp.I * k * x), (x, 0, 2 * pi)), 0, {}),
@@ -73,6 +79,10 @@ FALSE = [
     (derivative(F(t).inv(), t), -(F(t).inv() ** 2) * derivative(F(t), t), {}),
 ]
 TRUE = [
+    (sin(x) * sp.cot(x), cos(x), {}),
+    (sp.atan(sp.tan(x)), x, {"assuming": abs(x) <= pi / 2}),
+    (exp(x), x, "!=", {}),
+    (Integral(exp(-rate * t), (t, 0, oo)), 1 / rate, {"assuming": sp.re(rate) > 0}),
     (Integral(sin(m * x) * sin(n * x), (x, 0, pi)), pi / 2 * sp.KroneckerDelta(m, n), {}),
     (Trace(S) * Trace(S.inv()) >= N**2, {}),
     (stats.Expectation(heavy**2), 4 * pi / sqrt(27), {}),
@@ -122,6 +132,17 @@ def test_a_failure_that_no_point_can_reach_is_not_passed():
         Trace(A), 0, assuming=[sp.Eq(A**3, eye), sp.Ne(Trace(A), N), sp.Ne(Trace(A), -1)]
     )
     assert ps.check(Integral(p ** (-q - 1), (p, 1, oo)) <= 5000).verdict == "undecided"
+
+
+def test_sides_that_may_meet_are_not_said_to_differ():
+    assert ps.check(cos(p), p, "!=").verdict == "undecided"
+    assert ps.check(1 + Trace(z.H * c), 0, "!=").verdict == "undecided"
+
+
+def test_an_assumed_range_must_give_the_moment():
+    square = stats.Expectation(stats.StudentT("T", p) ** 2)
+    assert ps.check(square, p / (p - 2), assuming=p > 2)
+    assert "needs p > 2" in ps.check(square, p / (p - 2), assuming=p > 1).reason
 
 
 def test_slow_growth_at_small_counts_refutes_no_order():
