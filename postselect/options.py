@@ -19,6 +19,8 @@ class Kind(Enum):
     FLAG = auto()
     LIST = auto()
     """Numbers, typed out or in a file."""
+    LABELS = auto()
+    """The same, or a column of words."""
     PER_ENTRY = auto()
     """One number for each observation, or one for all."""
     COVARIANCE = auto()

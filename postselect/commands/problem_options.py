@@ -87,6 +87,9 @@ class Recipe:
                 value = value[(slice(size),) * np.ndim(value)]
             if option.kind.name == "MATRIX" and value is not None:
                 value = value[:size]
+                # A larger model holds the design, and so the constant that --intercept adds.
+                if design and design[1][:1] == ["constant"] and (value.nunique() > 1).all():
+                    value = pd.concat([pd.Series(1.0, value.index, name="constant"), value], axis=1)
             arguments |= {} if value is None else {key: value}
         return self.function(**arguments)
 
@@ -153,6 +156,8 @@ def _value(key: str, kind: Kind, text: str | bool, sources: Sources, size: int) 
         return (int if kind.name == "WHOLE" else float)(text)
     if kind.name == "NUMBER_OR_WORD" or (key, text.lower()) == ("sigma", "unknown"):
         return text
+    if kind.name == "LABELS":
+        return sources.labels(text)
     if kind.name not in ("PER_ENTRY", "LIST"):
         raise InputError(
             f"{flag(key)} must be a {'whole ' * (kind.name == 'WHOLE')}number, not {text!r}"

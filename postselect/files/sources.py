@@ -66,6 +66,18 @@ class Sources:
             return typed
         return None if source is None else self.table(source).vector()[0]
 
+    def labels(self, source: str) -> Array:
+        """Numbers typed out, or a column of numbers or words."""
+        if (typed := self._typed(source)) is not None:
+            return typed
+        table = self.table(source)
+        column, *others = table.vector_columns()
+        if others or column not in table.words:
+            return table.vector()[0]
+        for row in np.flatnonzero(table.missing(column)):
+            raise table.bad_cell(int(row), column, "fill it in")
+        return table.cells[:, column]
+
     def _typed(self, source: str) -> Array | None:
         if self.main and source.isdecimal() and 0 < int(source) <= len(self.main.names):
             self.notes.append(f"{source} was read as a column; write {source}.0 for the number")
@@ -121,6 +133,10 @@ class Sources:
         if len(self.main.cells) == len(keep):
             self.main = self.main.take(keep)
         read = self._design(table.take(keep), columns) if columns else None
+        if main.is_logical(own_columns[0]):
+            self.notes.append("the observations TRUE and FALSE were read as 1 and 0")
+            values = np.array([cell.lower() == "true" for cell in main.cells[:, own_columns[0]]])
+            return Observations(1.0 * values, None, read, main.rows)
         return Observations(*main.vector(), read, main.rows)
 
     def design(self) -> Design | None:

@@ -133,6 +133,10 @@ class Table:
         values, names = self.matrix(self.vector_columns())
         return values.ravel(), self.labels if len(names) == 1 else names if self.headed else None
 
+    def is_logical(self, column: int) -> bool:
+        cells = self.cells[:, column]
+        return cells.dtype == object and all(cell.lower() in ("true", "false") for cell in cells)
+
     def spare(self, taken: list[int]) -> list[int]:
         """The columns besides those `taken` and the unnamed one that holds row names."""
         return [i for i in range(self.unnamed, len(self.names)) if i not in taken]

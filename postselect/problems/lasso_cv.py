@@ -43,7 +43,7 @@ MAX_REMEMBERED = 2**24
 def lasso_cv(
     X: Columns,
     penalties: Annotated[ArrayLike, Option(Kind.LIST, "The values of λ to choose from.")],
-    folds: Annotated[int | ArrayLike, Option(Kind.LIST, "How many, or each row's label.")] = 5,
+    folds: Annotated[int | ArrayLike, Option(Kind.LABELS, "How many, or each row's label.")] = 5,
     sigma: Sigma = None,
     *,
     df: Df = None,

@@ -11,6 +11,7 @@ import pytest
 from click.testing import CliRunner
 from scipy.io import savemat
 
+import postselect as ps
 from postselect.cli import main
 
 rng = np.random.default_rng(1)
@@ -101,3 +102,27 @@ def test_bounds_print_only_the_likeliest_candidates():
     shown = CliRunner().invoke(main, line.split(), catch_exceptions=False).stdout.split()
     assert [word for word in shown if word.startswith("p_")] == [f"p_{k}" for k in range(4, 12)]
     assert "p_0" in record(line)
+
+
+def test_options_that_name_columns_give_the_library_s_intervals(tmp_path):
+    rng = np.random.default_rng(3)
+    frame = pd.DataFrame(rng.normal(size=(40, 2)), columns=["a", "b"])
+    y = 1 + 0.9 * frame.a + 0.7 * frame.b + 0.8 * rng.normal(size=40)
+    site, won, X = np.tile(["north", "south", "east", "west"], 10), y > 1, frame.to_numpy()
+    frame.assign(y=y, site=site, won=won).to_csv(path := tmp_path / "t.csv", index=False)
+    G = np.c_[np.ones(40), X]
+    cases = {
+        f"subspace {path}:y --design a --within a,b --intercept --threshold 4 --estimate-sigma": (
+            ps.subspace_detection(G[:, :2], 4, "unknown", within=G).infer(y)
+        ),
+        f"lasso_cv {path}:y --design a,b --penalties 1,9 --folds site --sigma 0.8": (
+            ps.lasso_cv(X, [1, 9], site, sigma=0.8).infer(y)
+        ),
+        f"lasso {path}:won --design a,b --penalty 2 --family binomial": (
+            ps.lasso(X, 2, family="binomial").infer(1.0 * won)
+        ),
+    }
+    for line, wanted in cases.items():
+        done = CliRunner().invoke(main, ["estimate", *line.split(), "--json"])
+        assert done.exit_code == 0, done.output
+        assert json.loads(done.stdout)["interval"] == pytest.approx(wanted.interval)
