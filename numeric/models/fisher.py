@@ -24,6 +24,7 @@ from postselect.numeric.models.batches import (
     swept,
     with_error,
 )
+from postselect.numeric.models.cancellation import cancellation
 from postselect.numeric.models.gaussian_batches import gaussian_information
 from postselect.numeric.models.information import TARGET, Evaluation, information_at, trial_values
 from postselect.numeric.models.model import NumericModel
@@ -270,4 +271,6 @@ def _by_formula(formulas: Derivation, formula: Named, batch: Batch) -> Found:
             {}, {b: part if b.is_Matrix else part[..., 0, 0] for b, part in pieces}
         )
         is_valid = is_valid & is_distribution(model, best) & is_admitted(model, best)
+        error = error + cancellation(model, best)
+    error = error + cancellation(truth or model, batch)
     return real(matrix), np.where(is_valid, error, np.inf)

@@ -7,6 +7,7 @@ import numpy as np
 
 from postselect.numeric.models.arithmetic import rounding
 from postselect.numeric.models.batches import Batch, Found, Values, shape_of, swept
+from postselect.numeric.models.cancellation import cancellation
 from postselect.numeric.models.information import MOST_DATA, for_derivatives
 from postselect.numeric.models.model import NumericModel
 from postselect.numeric.models.noise_levels import over_noise_levels, white_part
@@ -47,9 +48,11 @@ def gaussian_information(model: Model, batch: Batch) -> Found:
             return _in_halves(run, part, int(np.argmax(extent)) - len(extent))
         given = model, numeric.widths, (rows, width), Batch(part, batch.exact)
         if level is not None:
-            return over_noise_levels(*given, level)
-        J, condition = score_covariance(*given, None)
-        return J, condition * rounding(False)
+            J, error = over_noise_levels(*given, level)
+        else:
+            J, condition = score_covariance(*given, None)
+            error = condition * rounding(False)
+        return J, error + cancellation(model, given[-1])
 
     if batch.exact and (level is None or rows > _LARGEST_EXACT):
         raise DerivationError("more digits are no cheaper in a batch here than point by point")

@@ -9,7 +9,6 @@ import numpy as np
 import sympy as sp
 
 from postselect.numeric.arrays import GUARD_DIGITS, Array, to_mpmath, working_digits
-from postselect.numeric.bridge.functions import lambdify
 from postselect.numeric.linalg import sandwich
 from postselect.numeric.models.arithmetic import (
     conditioning,
@@ -20,6 +19,8 @@ from postselect.numeric.models.arithmetic import (
     real,
     rounding,
 )
+from postselect.numeric.models.cancellation import cancellation_at
+from postselect.numeric.models.closed_values import closed_values
 from postselect.numeric.models.expectations import QuadratureError
 from postselect.numeric.models.gaussian_moments import GaussianMoments, moments
 from postselect.numeric.models.model import NumericModel
@@ -30,7 +31,6 @@ from postselect.numeric.newton import polish
 from postselect.numeric.report import Report
 from postselect.symbolic.errors import ConvergenceError, DerivationError, InputError, LimitError
 from postselect.symbolic.matrices.calculus import jacobian
-from postselect.symbolic.matrices.trees import as_square
 from postselect.symbolic.models.derivation import Derivation, derivation
 from postselect.symbolic.models.draws import INDEX, entry_of
 from postselect.symbolic.models.gaussian_information import as_gaussian
@@ -44,6 +44,10 @@ TOLERABLE = 1e-6
 """What is accepted, and stated, for a problem that is too large for more digits."""
 MOST_DATA = 10**7
 MOST_EXACT_WORK = 4 * 10**6
+_NOT_FINITE = (
+    "the model's derivatives are not finite at these values; if a ratio is 0/0 there, write it "
+    "with sp.sinc or sp.Piecewise"
+)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -128,8 +132,9 @@ def information_at(model: Model, values: Mapping[Any, Any], dps: int | None) -> 
             route = moments(pair.assumed, pair.truth, (to_mpmath if dps else floats)(pair.phi))
             B = route.B(route.phi) * pair.copies
             error = float(route.error + 4 * rounding(bool(dps)))
+            error += cancellation_at(pair.truth, route.phi)
         if not is_finite(B).all():
-            raise InputError("the model's derivatives are not finite at these values")
+            raise InputError(_NOT_FINITE)
         found.append((B + B.T) / 2)
     if distance(found[0], found[-1]) > 10 * error + 1e-14:
         raise missing(trials[0])
@@ -151,24 +156,9 @@ def _evaluate(
 def _by_formulas(
     formulas: Derivation, values: dict[Any, Any], dps: int | None, seconds: float | None = None
 ) -> Evaluation | None:
-    """From the closed forms, if they can be derived in time."""
-    if isinstance(formulas.get("matrix", seconds), DerivationError):
+    if (parts := closed_values(formulas, values, dps, seconds)) is None:
         return None
-    source = NumericModel(formulas.truth or formulas.model, values)
-    known = NumericModel(formulas.model, values).known | source.known | source.values
-
-    def number(expr: Any) -> Any:
-        args = list(named_symbols(expr))
-        arrays = [np.ravel(known[a]) if a.is_Matrix and a.cols == 1 else known[a] for a in args]
-        value = lambdify(args, expr, dps or 20)(*arrays)
-        return value if dps else floats(value)
-
-    for condition in formulas.get("conditions"):
-        if not np.all(number(condition.gts - condition.lts) > 0):
-            raise DerivationError(f"the bound needs moments that exist only if {condition}")
-    theta = np.ravel(number(formulas.get("pseudo_true")))
-    A, B, matrix = (number(as_square(formulas.get(name))) for name in ("A", "B", "matrix"))
-    A, B, matrix = (part.reshape(len(part), -1) for part in (A, B, matrix))
+    matrix, theta, A, B = parts
     return Evaluation(matrix, theta, A, B, "closed form", 10.0 ** -(dps or 15))
 
 
@@ -274,7 +264,7 @@ class Pair:
         B = route.B(theta)
         A = -B if self.is_fisher else route.jet(theta[None])[2][0]
         if not (is_finite(A).all() and is_finite(B).all()):
-            raise InputError("the model's derivatives are not finite at these values")
+            raise InputError(_NOT_FINITE)
         A, B = (A + A.T) / 2, (B + B.T) / 2
         if not self._is_regular(-A, unit + min(float(route.error), 1e-12)):
             if route.error > 1e-3 and not route.is_sampled:
@@ -296,7 +286,9 @@ class Pair:
                 method += ", with the pseudo-true vector by optimisation"
                 method += " guided by start=" if self.assumed.model.start else ""
         method += f", at {digits + GUARD_DIGITS} digits" if digits else ""
-        accuracy = float(self.condition * (route.error + 4 * unit))
+        lost = cancellation_at(self.truth, route.phi)
+        lost += 0 if self.is_fisher else cancellation_at(self.assumed, theta)
+        accuracy = float(self.condition * (route.error + 4 * unit + lost))
         if isinstance(route, SampledMoments):
             parts = [bound(a, b) for *_, a, b in route.batches(theta)]
             spread = np.std(parts, axis=0, ddof=1) / len(parts) ** 0.5

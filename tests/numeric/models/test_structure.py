@@ -436,3 +436,27 @@ def test_covariates_have_one_value_for_each_draw():
         bound.at({u: H[:, 0], z: H[:, 1], K: 4})
     with pytest.raises(ps.InputError, match="one number for each draw"):
         bound.at({u: H, z: H[:, 1]})
+
+
+@pytest.mark.parametrize("rate", [1e-13, 1e-9])
+def test_a_ratio_near_zero_over_zero_gets_more_digits(rate):
+    rise = (1 - sp.exp(-x * i)) / x
+    slope = np.array([-(t**2) / 2 + rate * t**3 / 3 for t in range(4)])
+    wanted = np.array([[2 / (slope @ slope)]])
+    for mean, keywords in (rise, {"n": 4, "index": i}), ([rise.subs(i, t) for t in range(4)], {}):
+        model = Model.gaussian(mean, 2, x, **keywords)
+        assert_close(ps.crb(model).at({x: [rate, 1]})[0], wanted)
+        assert_close(ps.mcrb(model, model).at({x: rate}), wanted)
+
+
+def test_a_raised_cosine_sampled_next_to_its_removable_pole():
+    t = i * p - x
+    pulse = sp.sinc(sp.pi * t) * sp.cos(sp.pi * t / 4) / (1 - t**2 / 4)
+
+    def smooth(t):
+        return np.sinc(t) * np.pi / 4 * (np.sinc(t / 4 + 0.5) + np.sinc(t / 4 - 0.5))
+
+    times = np.arange(32) / 10 - 0.3
+    slope = (smooth(times + 1e-5) - smooth(times - 1e-5)) / 2e-5
+    found = ps.crb(Model.gaussian(pulse, 2, x, n=32, index=i)).at({x: 0.3, p: 0.1})
+    assert found[0, 0] == pytest.approx(2 / (slope @ slope), rel=1e-8)
