@@ -22,6 +22,7 @@ from postselect.manuscripts.layout import (
     without_spacing,
 )
 from postselect.manuscripts.macros import Token
+from postselect.manuscripts.scope import label_of
 from postselect.manuscripts.source import Display
 
 _WHERE = re.compile(r"and|(where|with|in which)\b[^.]{0,120}", re.IGNORECASE)
@@ -40,9 +41,10 @@ class Chain:
     relations: list[str]
 
     @property
-    def is_law(self) -> bool:
-        """Whether it is like x ∼ N(0, C)."""
-        return self.relations == ["∼"]
+    def law(self) -> str:
+        """The N of x ∼ N(0, C), or its complex form; nothing for any other chain."""
+        family = "".join(node.text + label_of(node.script("_")) for node in self.sides[-1][:-1])
+        return family * (self.relations == ["∼"] and family in ("N", "CN", "NC", "Nc"))
 
 
 @dataclass
@@ -221,7 +223,7 @@ def statements(equation: Equation) -> Statements:
                 found.conditions.append(without_spacing(row[0].parts[0]))
             elif not row:
                 continue
-            elif is_first or chain(row).is_law or not (is_condition or _is_condition(row)):
+            elif is_first or chain(row).law or not (is_condition or _is_condition(row)):
                 found.chains.append(chain(row))
             else:
                 found.conditions.append(row)

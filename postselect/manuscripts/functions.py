@@ -223,6 +223,8 @@ def _of(ctx: Context, word: str, node: Node, arguments: list[sp.Expr]) -> sp.Exp
     require_declared(ctx, value, f"is inside {node.text}{'*' * (word in ('re', 'im'))}")
     if word in ("re", "im"):
         return entrywise(partial(part, getattr(sp, word)), value, word.title() + "({})")
+    if word == "eigenvalue" and not is_matrix(value):
+        raise Unread(f"{written([node])} stands before a scalar, and may be a function")
     if not is_matrix(value):
         return sp.log(value) if word == "logdet" else value
     if word == "vec":

@@ -110,6 +110,10 @@ def _sides(
         order = _order(reader, last[1].parts[0], next(filter(_is_limit, conditions), ()))
     else:
         right = reader.side(rows[1])
+    for node in trees.nodes(sp.Tuple(left, right)):
+        is_operation = isinstance(node, nodes.Expected | nodes.Differentiated)
+        if is_operation and trees.holds(node, nodes.Eigenvalue):
+            raise Unread("an eigenvalue, or a norm that is a maximum, is under E or a derivative")
     reader.is_misfit = not comparable(reader, left, sign, right)
     if sp.Tuple(unnamed(left), unnamed(right)).has(Unknown):
         reader.doubt("nothing gives the size of an I, a 0 or a 1; write it as a subscript")

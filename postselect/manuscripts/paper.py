@@ -188,6 +188,7 @@ class _Paper:
         if self.directions.get(k) == "assume":
             return self._assumed(found)
         is_explained = not self.equations[k].explains
+        subjects = {written(chain.sides[0]) for chain in found.chains}
         for later in range(k + 1, len(self.equations)):
             is_explained = is_explained and self.equations[later].explains
             if not is_explained and later > k + _LAWS_AHEAD:
@@ -200,7 +201,12 @@ class _Paper:
             ):
                 judge = self._judge(later, following)
                 for chain in following.chains:
-                    (judge.announce if is_explained else judge.announce_law)(chain)
+                    if is_explained:
+                        judge.announce(chain)
+                    # The law of x after x = Hθ + w is a consequence, and no declaration.
+                    if written(chain.sides[0]) not in subjects:
+                        judge.announce_law(chain)
+                    subjects.add(written(chain.sides[0]))
         return self._judge(k, found).outcome()
 
     def _assumed(self, found: Statements) -> Outcome:

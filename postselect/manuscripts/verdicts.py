@@ -4,6 +4,7 @@ import contextlib
 import copy
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import takewhile
 
 import sympy as sp
 
@@ -18,7 +19,7 @@ from postselect.manuscripts.glyphs import Row, Unread
 from postselect.manuscripts.layout import walk
 from postselect.manuscripts.links import Outcome, link_outcome, unread
 from postselect.manuscripts.reader import Reader, guarded, reading
-from postselect.manuscripts.scope import Kind, Name, Scope, label_of, name_of, stem_of
+from postselect.manuscripts.scope import Kind, Name, Scope, name_of, stem_of
 from postselect.manuscripts.shapes import scalar, shape
 from postselect.symbolic.matrices.trees import holds
 
@@ -41,16 +42,22 @@ class Judge:
 
     def outcome(self) -> Outcome:
         # In "a = f(b), where b = …", the later clause comes first.
-        for later in self.statements.chains[1:]:
+        chains, outcomes = self.statements.chains, []
+        for later in chains[1:]:
             self.announce(later)
-        if not (outcomes := list(map(self._chain, self.statements.chains))):
+        for k, chain in enumerate(chains):
+            # So does the law in "E[x²] = 4 for x ∼ N(0, 4)".
+            for law in takewhile(lambda each: each.law and not chains[0].law, chains[k + 1 :]):
+                if reason := self._chain(law).reason:
+                    self.statements.doubts.append(reason)
+            outcomes.append(self._chain(chain))
+        if not outcomes:
             return Outcome("unread", reason="it holds no formula")
         read = ";  ".join(" ".join(outcome.read) for outcome in outcomes if outcome.read)
         return replace(_worst(outcomes), read=(read,))
 
     def announce(self, chain: Chain) -> None:
         """Make a definition known ahead of its turn."""
-        self.announce_law(chain)
         try:
             head, chain = guarded(lambda: self._head(chain))
         except Unread:
@@ -64,7 +71,7 @@ class Judge:
     def announce_law(self, chain: Chain) -> None:
         """A model often comes before the laws that give its symbols their sizes."""
         with contextlib.suppress(Unread):
-            head = chain.is_law and guarded(lambda: head_of(self.scope, chain.sides[0], True))
+            head = chain.law and guarded(lambda: head_of(self.scope, chain.sides[0], True))
             if head and not self.scope.knows(head.name) and not self.scope.knows(head.family):
                 guarded(lambda: self._law(chain))
 
@@ -93,7 +100,7 @@ class Judge:
         try:
             if not chain.relations:
                 raise Unread("it states no relation")
-            if chain.is_law:
+            if chain.relations == ["∼"]:
                 return guarded(lambda: self._law(chain))
             head, chain = guarded(lambda: self._head(chain))
             defined = self._definition(head, chain) if head else None
@@ -109,9 +116,8 @@ class Judge:
         return _joined(outcomes)
 
     def _law(self, chain: Chain) -> Outcome:
-        head, (subject, law) = head_of(self.scope, chain.sides[0], True), chain.sides
-        family = "".join(node.text + label_of(node.script("_")) for node in law[:-1])
-        if head is None or family not in ("N", "CN", "NC", "Nc"):
+        (subject, law), family = chain.sides, chain.law
+        if (head := head_of(self.scope, subject, True)) is None or not family:
             raise Unread("only a symbol's normal law is read after ∼")
         if head.name in self.scope.definitions:
             raise Unread(f"the law of {head.name}, which is defined, is not checked")
