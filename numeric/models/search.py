@@ -150,13 +150,12 @@ class _Search:
         """Which rows have no close rival, no overlapping components, and a steep top."""
         numeric, responses = self.numeric, self.numeric.responses
         signal = responses.signal if responses else None
-        has_parts = isinstance(signal, Signal) and len(signal.components) > 1
-        if numeric.is_unimodal or (responses and responses.is_exact and not has_parts):
+        if numeric.is_unimodal or (responses and responses.is_exact and isinstance(signal, Design)):
             return best.converged
         gaps = best.heights[tops.rows] - tops.heights
         rivals = np.bincount(tops.rows, (gaps > 1e-3) & (gaps < LEAD))
         is_sure = best.converged & (rivals == 0)
-        if isinstance(signal, Signal):
+        if isinstance(signal, Signal) and len(signal.components) > 1:
             is_sure &= signal.overlap(signal.point(best.theta)) < OVERLAP
         if len(rows := np.flatnonzero(is_sure)):
             # A weak component leaves a ridge, along which the likelihood is far from a parabola.
