@@ -299,12 +299,13 @@ class Problem(HoldsFunctions):
         """x as a batch, and whether it was one vector."""
         size, allow_complex = self.solver.size, self.solver.complex_data
         x = self.solver.flat_data(x)
-        if not allow_complex and isinstance(x, np.ndarray) and np.iscomplexobj(x):
+        exact = dps is not None
+        data = as_array(x, name, exact=exact, allow_complex=allow_complex or not exact)
+        if not allow_complex and np.iscomplexobj(data):
             raise InputError(
                 f"{name} is complex, but this problem is real; give real numbers, or make the "
                 "problem with complex=True where it takes that"
             )
-        data = as_array(x, name, exact=dps is not None, allow_complex=allow_complex)
         if data.shape == (size, 1) and size > 1 or data.ndim == 0:
             data = data.ravel()
         if data.ndim > 2 or data.shape[-1] != size:

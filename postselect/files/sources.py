@@ -128,7 +128,9 @@ class Sources:
                 )
         elif self.options.get("categorical"):
             raise InputError("--categorical applies to a design's columns, and there are none")
-        keep = self.complete_rows((main, own_columns), (table, columns))
+        beside = [i for i, name in enumerate(main.names) if name == self.options.get("sigma")]
+        beside *= typed_numbers(self.options.get("sigma") or "") is None
+        keep = self.complete_rows((main, own_columns + beside), (table, columns))
         main = replace(main.take(keep), chosen=own_columns)
         if len(self.main.cells) == len(keep):
             self.main = self.main.take(keep)

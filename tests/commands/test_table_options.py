@@ -126,3 +126,11 @@ def test_options_that_name_columns_give_the_library_s_intervals(tmp_path):
         done = CliRunner().invoke(main, ["estimate", *line.split(), "--json"])
         assert done.exit_code == 0, done.output
         assert json.loads(done.stdout)["interval"] == pytest.approx(wanted.interval)
+
+
+def test_a_gap_in_the_noise_levels_drops_its_row(tmp_path):
+    (path := tmp_path / "arms.csv").write_text("mean,se\n1.5,0.4\n9.5,\n0.3,0.7\n2.1,0.5\n")
+    line = f"estimate winner {path}:mean --sigma se --drop-incomplete --json"
+    found = json.loads(CliRunner().invoke(main, line.split()).stdout)
+    wanted = ps.winner(3, [0.4, 0.7, 0.5]).infer([1.5, 0.3, 2.1])
+    assert found["interval"] == pytest.approx(wanted.interval)

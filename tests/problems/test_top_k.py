@@ -49,7 +49,9 @@ def test_moments_and_estimates_agree_with_simulation(noise, k):
     error = 5 * kept.std(axis=0) / np.sqrt(len(kept))
     assert bound.probabilities[label] == pytest.approx(len(kept) / 400_000, abs=0.004)
     assert np.all(np.abs(bound.models[label].pseudo_true - kept.mean(axis=0)) < 2 * error)
-    assert np.all(np.abs(bound.models[label].mcrb - np.cov(kept.T)) < 2 * np.outer(error, kept.std(0)))
+    assert np.all(
+        np.abs(bound.models[label].mcrb - np.cov(kept.T)) < 2 * np.outer(error, kept.std(0))
+    )
     assert_allclose(bound.matrix, root @ root.T, atol=1e-12)
     kept = given(problem.estimate(x, "psml", samples=2**16).phi)
     assert np.all(np.abs(kept.mean(axis=0) - x) < 5 * kept.std(axis=0) / len(kept) ** 0.5 + 0.003)
