@@ -26,7 +26,7 @@ from postselect.symbolic.models.model import Model
 from postselect.symbolic.models.named import Named, Namer, Where
 from postselect.symbolic.models.nuisance import Reduced, without_columns, without_matrix
 from postselect.symbolic.models.outer_products import outer_products
-from postselect.symbolic.models.parameters import entries_of
+from postselect.symbolic.models.parameters import entries_of, named_symbols
 from postselect.symbolic.models.rank_one import spike_of
 from postselect.symbolic.models.rewriting import as_stated
 
@@ -148,9 +148,30 @@ class Derivation:
     def bound(self) -> Named:
         """The bound, as it is best computed."""
         if self.information is None:
-            return Named(self.matrix)
+            return Named(self._solved(self.matrix))
         J, where = self._regular(self.information).steps
         return Named(self.around(kept_inverse(J)), where)
+
+    def _solved(self, matrix: Any) -> Any:
+        """A determinant of sums cancels silently, where a solve checks its conditioning."""
+        A, B = self.A, self.B
+        if not (isinstance(A, Explicit) and A.rows > 1 and A.has(sp.Sum)):
+            return matrix
+        # What cancels out of the bound, as an assumed variance does, is no argument of an export.
+        levels = {
+            s: sp.S.One
+            for s in named_symbols(A, B) - named_symbols(matrix)
+            if s.is_positive and not s.is_integer
+        }
+        A, B = A.xreplace(levels), B.xreplace(levels)
+        if self.truth is None:
+            solved = self.around(kept_inverse(B))
+        elif self.slope is None or not self.slope.has(*self.model.blocks):
+            solved = self.around(joined((kept_inverse(A), B, kept_inverse(A))))
+        else:
+            return matrix
+        is_same = named_symbols(solved) == named_symbols(matrix) and not A.has(sp.zoo, sp.nan)
+        return solved if is_same else matrix
 
     @cached_property
     def matrix(self) -> Any:

@@ -460,3 +460,16 @@ def test_a_raised_cosine_sampled_next_to_its_removable_pole():
     slope = (smooth(times + 1e-5) - smooth(times - 1e-5)) / 2e-5
     found = ps.crb(Model.gaussian(pulse, 2, x, n=32, index=i)).at({x: 0.3, p: 0.1})
     assert found[0, 0] == pytest.approx(2 / (slope @ slope), rel=1e-8)
+
+
+@pytest.mark.parametrize("noise", [None, q])
+def test_an_export_refuses_times_whose_sums_cancel(noise):
+    line, truth = (Model.gaussian(x + y * z, s, [x, y], n=K, covariates=[z]) for s in (v, q))
+    bound = ps.crb(line, of=y) if noise is None else ps.mcrb(line, truth, of=y)
+    times, values = np.arange(8) / 10, {"K": 8, "v": 3, "q": 3}
+    for found in every_route(bound, values | {"z": times + 5}):
+        assert_close(found, np.array([[3 / 8 / times.var()]]))
+    scope = {}
+    exec(bound.numpy_source(), scope)
+    with pytest.raises(ValueError, match="condition number"):
+        scope["bound"](8, 3, times + 1e6)
