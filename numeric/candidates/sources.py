@@ -68,7 +68,7 @@ class Sources(Candidates):
     def __init__(self, sensors: int, snapshots: int) -> None:
         self.sensors, self.snapshots, self.keys = sensors, snapshots, Indices(sensors)
         self.size = self.dimension = sensors**2
-        self.sizes: Values = {M: sensors, L: snapshots}
+        self.sizes: dict[sp.Basic, object] = {M: sensors, L: snapshots}
         self.each = [SomeSources(count, self.sizes) for count in range(sensors)]
 
     @cached_property
