@@ -262,7 +262,7 @@ class Pursuit:
             is_hit &= np.tile(is_fresh, is_open.sum())
             hits = hits * ~is_better + np.bincount(found.rows, is_hit, len(hits))
             is_open &= (is_better & self.thorough) | ((hits < 2) & (not self.is_whole))
-        if not self.is_whole and not is_guided and np.any(hits[is_open] < 2):
+        if not self.is_whole and not is_guided and np.any(is_open & (hits < 2)):
             raise Unsearchable(DISAGREEMENT)
         return fits
 

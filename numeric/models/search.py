@@ -198,8 +198,17 @@ class _Search:
         within = self._is_clear if np.isfinite(self.numeric.limits).any() else None
         for k in _pieces(chosen, step):
             tops.theta[k], tops.converged[k] = maximise(at(k), tops.theta[k], within=within)
-        for k in _pieces(chosen[~tops.converged[chosen]], step):
-            tops.heights[k] = self._heights(tops.theta[k, None], rows[k])[:, 0]
+        if len(lost := chosen[~tops.converged[chosen] & np.isfinite(tops.heights[chosen])]):
+            # Rounding spoils the top of an alias that is many periods away.
+            near = self.numeric.nearest(tops.theta[lost])
+            is_far = np.any(np.abs(tops.theta[lost]) > 1e4 * np.abs(near), axis=1)
+            k = lost[is_far]
+            tops.theta[k], tops.converged[k] = maximise(at(k), near[is_far], within=within)
+        for k in _pieces(chosen, step):
+            last, heights = tops.heights[k], self._heights(tops.theta[k, None], rows[k])[:, 0]
+            tops.heights[k] = np.where(tops.converged[k], last, heights)
+            # Where a parameter has next to no effect, the last step can be long, and fall.
+            tops.converged[k] &= heights > last - 1e-6 * (1 + np.abs(last))
         return tops
 
     def _is_clear(self, theta: Array) -> Array:

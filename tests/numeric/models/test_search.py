@@ -216,3 +216,11 @@ def test_a_constrained_tone_is_found_or_refused():
     assert found == pytest.approx([1.1, 2.1, 0.3], abs=0.01)
     with pytest.raises(ps.ConvergenceError, match="do not agree"):
         ps.mcrb(assumed, truth, constraints=[A - 3]).evaluate({})
+
+
+def test_a_climb_that_ends_on_a_distant_alias_is_brought_back():
+    mean = A * exp(-n / s + I * (w * n + p))
+    numeric = NumericModel(Model.gaussian(mean, 1, [A, w, p, s], True, n=32, index=n), {})
+    data = numeric.draw(np.array([2.5, 0.9, 0.3, 10]), 100, np.random.default_rng(77))[[48, 86]]
+    theta, converged = numeric.maximum_likelihood(data)
+    assert converged.all() and theta[:, 1] == pytest.approx([0.9, 0.9], abs=0.1)
