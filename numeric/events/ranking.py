@@ -115,7 +115,7 @@ class Ranking(Confined):
         """K, less a²σ²/2 for each a > 0, and its derivatives."""
         (count, n), sd, a = eta.shape, self.sd[rows], self._pulls(eta)
         ratio = np.max(sd.max(axis=1) / sd.min(axis=1), initial=1)
-        nodes = int((32 + 20 * np.log(n)) * ratio * (1.5 if self.k > 1 else 1))
+        nodes = int((32 + 20 * np.log(n) + np.sqrt(n)) * ratio * (1.5 if self.k > 1 else 1))
         value, mean, cov = np.full(count, np.nan), np.empty((count, n)), np.empty((count, n, n))
         finite, step = np.flatnonzero(np.isfinite(eta).all(axis=1)), BLOCK // (nodes * n * self.k)
         for at in range(0, len(finite), max(step, 1)):
