@@ -115,7 +115,7 @@ class Ranking(Confined):
         """K, less a²σ²/2 for each a > 0, and its derivatives."""
         (count, n), sd, a = eta.shape, self.sd[rows], self._pulls(eta)
         ratio = np.max(sd.max(axis=1) / sd.min(axis=1), initial=1)
-        nodes = int((32 + 20 * np.log(n) + np.sqrt(n)) * ratio * (1.5 if self.k > 1 else 1))
+        nodes = int((32 + 20 * np.log(n)) * ratio * (1.5 if self.k > 1 else 1))
         value, mean, cov = np.full(count, np.nan), np.empty((count, n)), np.empty((count, n, n))
         finite, step = np.flatnonzero(np.isfinite(eta).all(axis=1)), BLOCK // (nodes * n * self.k)
         for at in range(0, len(finite), max(step, 1)):
@@ -147,7 +147,9 @@ class _Terms:
         u = self.sd * self.a - self.signs * scaled
         log_mass, mean, variance = (part * self.is_free for part in half_line(u))
         square = np.where(self.is_safe, u, -self.signs * scaled)
-        value = self.pull * t + np.sum(log_mass - square**2 / 2, axis=1)
+        # Each term is near log √2π, and a long sum of those would round the same way each time.
+        terms = np.sum(log_mass - square**2 / 2 - LOG_ROOT, axis=1)
+        value = self.pull * t + terms + len(self.signs) * LOG_ROOT
         slope = self.pull - np.sum(self.signs * (mean - square) / self.sd, axis=1)
         return value, slope, mean * self.sd, variance * self.sd**2
 
