@@ -276,8 +276,8 @@ class Pursuit:
         is_fresh = np.arange(count) % (4 if self.is_whole else 2) == 0
         for component, (templates, own) in alike.items():
             peers = np.array([c.places for c, kind in alike.items() if kind == (templates, own)])
-            luck = rng.random(count) * len(alike)
-            sources = np.where((luck < 0.7)[:, None], rng.choice(peers, count), component.places)
+            luck: Array = np.asarray(rng.random(count)) * len(alike)
+            sources = np.where(luck[:, None] < 0.7, rng.choice(peers, count), component.places)
             for k, place in enumerate(component.places):
                 path, values = templates.paths[own[k]], old[:, np.arange(count), sources[:, k]]
                 steps = np.arange(len(path))

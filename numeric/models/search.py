@@ -157,6 +157,11 @@ class _Search:
         is_sure = best.converged & (rivals == 0)
         if isinstance(signal, Signal) and len(signal.components) > 1:
             is_sure &= signal.overlap(signal.point(best.theta)) < OVERLAP
+        elif isinstance(signal, Signal) and responses and responses.is_exact:
+            # The scan of a lone frequency has shown every rival.
+            is_tone = [axis.is_frequency for axis in signal.axes.values()] == [True]
+            if is_tone:
+                return is_sure
         if len(rows := np.flatnonzero(is_sure)):
             # A weak component leaves a ridge, along which the likelihood is far from a parabola.
             free = np.flatnonzero(signal.settled if signal else np.ones(numeric.dimension))
