@@ -12,7 +12,7 @@ from postselect.numeric.arrays import whole_number
 from postselect.numeric.progress import mapped
 from postselect.numeric.report import Report
 from postselect.problem import Problem
-from postselect.sweep_rows import Request, Row, model_row, problem_row
+from postselect.sweep_rows import Request, Row, problem_row
 from postselect.symbolic.errors import InputError
 from postselect.symbolic.models.model import Model
 from postselect.symbolic.selection.names import ESTIMATORS, choose
@@ -127,6 +127,9 @@ def sweep(
                 return problem_row(problem, phi, request, own_seed)
             case (Model() as model, numbers):
                 whole_number(trials, "trials", least=0, most=MAX_MODEL_TRIALS)
+                # Loaded here, so that a sweep of a problem does not wait for the model bounds.
+                from postselect.sweep_models import model_row
+
                 return model_row(model, numbers, request, own_seed)
         raise InputError("build must return a pair (problem, phi), or (model, values)")
 
