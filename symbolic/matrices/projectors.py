@@ -63,16 +63,6 @@ def complement(A: Any, B: Any = None) -> Any:
     return add([identity(shape(A)[0]), multiplied(-ONE, A, inverse(multiplied(B, A)), B)])
 
 
-def complement_of(matrix: Any) -> Any:
-    """A, if `matrix` is I − A(AᴴA)⁻¹Aᴴ or I − AA⁺."""
-    Q = idempotent_in(matrix) if is_matrix(matrix) else None
-    chain = split(Q)[1] if Q is not None else ()
-    for A in (joined(chain[:k]) for k in range(1, len(chain))):
-        if chain == (*split(A)[1], PseudoInverse(A)) or matrix == complement(A):
-            return A
-    return None
-
-
 def is_orthogonal_complement(expr: Any) -> bool:
     """Whether any expression is I − Q, for a Q that is idempotent and Hermitian or symmetric."""
     if not isinstance(expr, sp.MatAdd) or not isinstance(expr.args[0], sp.Identity):
